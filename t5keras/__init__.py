@@ -1,0 +1,45 @@
+"""T5 for TensorFlow and Keras. Names load on first use, so that importing this package is instant."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from t5keras import layers as layers
+    from t5keras.config import T5Config as T5Config
+    from t5keras.encoder import T5Encoder as T5Encoder
+    from t5keras.errors import DataWarning as DataWarning
+    from t5keras.errors import InputError as InputError
+    from t5keras.t5 import T5 as T5
+    from t5keras.text.tokenizer import Tokenizer as Tokenizer
+    from t5keras.training.adafactor import Adafactor as Adafactor
+    from t5keras.training.schedules import InverseSquareRoot as InverseSquareRoot
+    from t5keras.training.schedules import WarmupConstant as WarmupConstant
+
+_MODULES = {
+    "Adafactor": "training.adafactor",
+    "DataWarning": "errors",
+    "InputError": "errors",
+    "InverseSquareRoot": "training.schedules",
+    "T5": "t5",
+    "T5Config": "config",
+    "T5Encoder": "encoder",
+    "Tokenizer": "text.tokenizer",
+    "WarmupConstant": "training.schedules",
+}
+_SUBMODULES = ("layers",)
+
+__all__ = [*_MODULES, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

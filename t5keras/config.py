@@ -1,0 +1,121 @@
+"""The shape of a T5 model."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+from t5keras.errors import InputError
+
+ARCHITECTURES = ("encoder_decoder", "shared", "language_model", "prefix_lm")
+FEED_FORWARDS = ("relu", "gated_gelu")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class T5Config:
+    """The shape of a T5 model. The defaults are t5-small's.
+
+    ```python
+    config = T5Config.from_preset("t5-11b")
+    config.num_parameters                       # 11_307_321_344
+    half = config.replace(num_layers=12, num_decoder_layers=12)
+    ```
+
+    Attributes:
+        vocab_size: Rows of the embedding; at least the tokenizer's size.
+        d_model: Width of the residual stream.
+        d_ff: Width of the feed-forward layers.
+        d_kv: Width of one attention head.
+        num_heads: Attention heads in each layer.
+        num_layers: Blocks in the encoder, or in the only stack of the other architectures.
+        num_decoder_layers: Blocks in the decoder; `num_layers` unless given.
+        dropout_rate: The rate at every dropout site.
+        architecture: `encoder_decoder`; `shared`, where one stack is both encoder and decoder;
+            `language_model`, one causal stack; or `prefix_lm`, one stack that sees its whole input.
+        feed_forward: `relu` as in the paper, or `gated_gelu` as in T5 1.1 and Flan.
+        tie_embeddings: Whether the output matrix is the input embedding.
+        num_buckets: Buckets of the relative position bias.
+        max_distance: The distance from which all positions share one bucket.
+        norm_epsilon: Added to the mean square in each norm.
+    """
+
+    vocab_size: int = 32128
+    d_model: int = 512
+    d_ff: int = 2048
+    d_kv: int = 64
+    num_heads: int = 8
+    num_layers: int = 6
+    num_decoder_layers: int = None  # type: ignore[assignment]
+    dropout_rate: float = 0.1
+    architecture: str = "encoder_decoder"
+    feed_forward: str = "relu"
+    tie_embeddings: bool = True
+    num_buckets: int = 32
+    max_distance: int = 128
+    norm_epsilon: float = 1e-6
+
+    def __post_init__(self) -> None:
+        if self.num_decoder_layers is None:
+            object.__setattr__(self, "num_decoder_layers", self.num_layers)
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.type is int and (type(value) is not int or value < 1):
+                raise InputError(f"{field.name} must be a whole number above 0, not {value!r}.")
+            if field.type is float and (not isinstance(value, int | float) or not 0 <= value < 1):
+                raise InputError(f"{field.name} must be a number from 0 to below 1, not {value!r}.")
+            if field.type is bool and not isinstance(value, bool):
+                raise InputError(f"{field.name} must be true or false, not {value!r}.")
+        for name, known in (("architecture", ARCHITECTURES), ("feed_forward", FEED_FORWARDS)):
+            if getattr(self, name) not in known:
+                raise InputError(f"{name} must be one of {', '.join(known)}, not {getattr(self, name)!r}.")
+        if self.num_buckets < 4 or self.max_distance <= self.num_buckets // 2:
+            raise InputError("num_buckets must be at least 4, and max_distance more than half of it.")
+        if self.architecture != "encoder_decoder" and self.num_decoder_layers != self.num_layers:
+            raise InputError(
+                f"The {self.architecture} architecture has one stack, of num_layers={self.num_layers} "
+                f"blocks, so num_decoder_layers cannot be {self.num_decoder_layers}."
+            )
+
+    def replace(self, **changes: object) -> "T5Config":
+        """Returns a copy with some fields changed. Stacks of equal depth stay so when `num_layers` changes."""
+        if "num_layers" in changes and self.num_decoder_layers == self.num_layers:
+            changes.setdefault("num_decoder_layers", changes["num_layers"])
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+    @property
+    def has_encoder(self) -> bool:
+        return self.architecture in ("encoder_decoder", "shared")
+
+    @property
+    def num_parameters(self) -> int:
+        return sum(math.prod(shape) for shape in self.weight_shapes().values())
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Returns each weight's name and shape, without allocating any. Kernels are `[inputs, outputs]`.
+
+        Architectures with one stack call it `decoder`.
+        """
+        shapes: dict[str, tuple[int, ...]] = {"embedding/table": (self.vocab_size, self.d_model)}
+        if self.architecture == "encoder_decoder":
+            shapes.update(self._stack_shapes("encoder", self.num_layers, cross_attention=False))
+        shapes.update(self._stack_shapes("decoder", self.num_decoder_layers, self.has_encoder))
+        if not self.tie_embeddings:
+            shapes["output/kernel"] = (self.d_model, self.vocab_size)
+        return shapes
+
+    def _stack_shapes(
+        self, stack: str, depth: int, cross_attention: bool
+    ) -> Iterator[tuple[str, tuple[int, ...]]]:
+        d_model, d_heads = self.d_model, self.num_heads * self.d_kv
+        yield f"{stack}/position_bias/table", (self.num_buckets, self.num_heads)
+        for block in (f"{stack}/block_{index}" for index in range(depth)):
+            for attention in ("self_attention", "cross_attention")[: 1 + cross_attention]:
+                yield f"{block}/{attention}_norm/scale", (d_model,)
+                for projection in ("query", "key", "value"):
+                    yield f"{block}/{attention}/{projection}/kernel", (d_model, d_heads)
+                yield f"{block}/{attention}/output/kernel", (d_heads, d_model)
+            yield f"{block}/feed_forward_norm/scale", (d_model,)
+            if self.feed_forward == "gated_gelu":
+                yield f"{block}/feed_forward/gate/kernel", (d_model, self.d_ff)  # GELU acts on this one.
+            yield f"{block}/feed_forward/input/kernel", (d_model, self.d_ff)
+            yield f"{block}/feed_forward/output/kernel", (self.d_ff, d_model)
+        yield f"{stack}/final_norm/scale", (d_model,)

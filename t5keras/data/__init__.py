@@ -1,0 +1,1 @@
+"""From a user's files and strings to the model's features."""

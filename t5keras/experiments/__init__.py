@@ -1,0 +1,1 @@
+"""Whole training runs, from data files to a model folder."""

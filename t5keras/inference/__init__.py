@@ -1,0 +1,1 @@
+"""Batching and compiling for generation and scoring."""

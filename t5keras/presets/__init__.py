@@ -1,0 +1,1 @@
+"""Loading and saving checkpoints in the Hugging Face layout."""

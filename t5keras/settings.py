@@ -1,0 +1,127 @@
+"""How a model treats text: what is saved with it besides its shape, weights and vocabulary."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from t5keras.errors import InputError, suggest
+
+MAX_LENGTH = 16384
+MAX_BEAMS = 256
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    """Returns `value` as an int, or raises an error that names the setting."""
+    valid = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not valid or value < least or (most is not None and value > most):
+        bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
+        raise InputError(f"{name} must be a whole number {bounds}, not {value!r}.")
+    return int(value)
+
+
+def _real_number(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not math.isfinite(value) or value < 0:
+        raise InputError(f"{name} must be a number of at least 0, not {value!r}.")
+    return float(value)
+
+
+def _check_names(cls: Any, values: Mapping[str, Any], kind: str) -> None:
+    known = [field.name for field in dataclasses.fields(cls)]
+    for name in values:
+        if name not in known:
+            raise InputError(f"{name!r} is no {kind}.{suggest(name, known)} There are: {', '.join(known)}.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Decoding:
+    """How output is chosen: greedily, by beam search if `num_beams` is above 1, or by sampling.
+
+    Attributes:
+        max_length: The most tokens to generate, EOS included.
+        num_beams: Hypotheses that beam search keeps.
+        length_penalty: α in beam search's score, `log p / ((5 + length) / 6) ** α`.
+        temperature: Divides the logits, and turns sampling on. 0 turns it off.
+        top_k: Samples among this many likeliest tokens.
+        top_p: Samples among the fewest likeliest tokens that hold this much probability.
+    """
+
+    max_length: int = 256
+    num_beams: int = 1
+    length_penalty: float = 0.6
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+
+    def __post_init__(self) -> None:
+        checked: dict[str, Any] = {
+            "max_length": whole_number("max_length", self.max_length, most=MAX_LENGTH),
+            "num_beams": whole_number("num_beams", self.num_beams, most=MAX_BEAMS),
+            "length_penalty": _real_number("length_penalty", self.length_penalty),
+        }
+        if self.temperature is not None:
+            checked["temperature"] = _real_number("temperature", self.temperature)
+        if self.top_k is not None:
+            checked["top_k"] = whole_number("top_k", self.top_k)
+        if self.top_p is not None:
+            checked["top_p"] = _real_number("top_p", self.top_p)
+            if not 0 < self.top_p <= 1:
+                raise InputError(f"top_p must be above 0 and at most 1, not {self.top_p!r}.")
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if self.samples and self.num_beams > 1:
+            raise InputError(
+                f"Beam search (num_beams={self.num_beams}) does not sample. "
+                "Set num_beams=1, or leave out temperature, top_k and top_p."
+            )
+
+    @property
+    def samples(self) -> bool:
+        return self.temperature != 0 and (self.temperature, self.top_k, self.top_p) != (None, None, None)
+
+    def replace(self, **changes: Any) -> "Decoding":
+        """Returns a copy with the options that are not None. Asking for one method turns the other off."""
+        _check_names(self, changes, "decoding option")
+        changes = {name: value for name, value in changes.items() if value is not None}
+        other: dict[str, Any] = {}
+        if changes.keys() & {"temperature", "top_k", "top_p"} and changes.get("temperature") != 0:
+            other = {"num_beams": 1, "temperature": self.temperature or None}
+        elif changes.get("num_beams", 1) != 1:
+            other = {"temperature": None, "top_k": None, "top_p": None}
+        return dataclasses.replace(self, **{**other, **changes})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What makes a served model treat text as it did in training.
+
+    Attributes:
+        template: Put around a user's text, as in `summarize: {text}`; see `Template`.
+        input_length: Longer inputs are cut to this many tokens, the last one being EOS.
+        target_length: The same for targets, in training and scoring.
+        decoding: The defaults of `generate`.
+    """
+
+    template: str | None = None
+    input_length: int = 512
+    target_length: int = 512
+    decoding: Decoding = Decoding()
+
+    def __post_init__(self) -> None:
+        for name in ("input_length", "target_length"):
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), 2, MAX_LENGTH))
+        if not isinstance(self.template, str | None):
+            raise InputError(f"template must be a string, not {self.template!r}.")
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Settings":
+        _check_names(cls, values, "model setting")
+        decoding = values.get("decoding", {})
+        if not isinstance(decoding, Mapping):
+            raise InputError(f"decoding must be a mapping of options, not {decoding!r}.")
+        _check_names(Decoding, decoding, "decoding option")
+        return cls(**{**values, "decoding": Decoding(**decoding)})

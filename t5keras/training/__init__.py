@@ -1,0 +1,1 @@
+"""The optimizer, its schedules, the loss and the training step."""

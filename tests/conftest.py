@@ -1,0 +1,26 @@
+"""Keeps tests off the network's cloud hosts, and finds the shared data."""
+
+import os
+import pathlib
+
+import pytest
+from hypothesis import settings
+
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+SHARED = pathlib.Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data and reference results, beside the checkout."""
+    if not (SHARED / "data").is_dir():
+        if os.environ.get("T5KERAS_REQUIRE_SHARED"):
+            pytest.fail(f"{SHARED} is missing.")
+        pytest.skip("needs the real data in ../shared")
+    return SHARED
