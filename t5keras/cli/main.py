@@ -1,0 +1,102 @@
+"""The entry point: picks a command, and turns whatever goes wrong into one message and an exit status.
+
+A command is a module beside this one. Its docstring is its help, `add_arguments(parser)` declares its flags,
+and `run(args)` does the work. Slow imports belong inside `run`, so that `--help` is instant.
+"""
+
+import argparse
+import importlib
+import os
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import t5keras
+from t5keras.cli.quiet import quiet_tensorflow
+from t5keras.errors import DataWarning, InputError, suggest
+
+COMMANDS = ("predict", "finetune", "preview")
+
+BAD_INPUT = 2
+INTERRUPTED = 128 + signal.SIGINT
+CLOSED_PIPE = 128 + 13  # What a shell reports for SIGPIPE, a name that Windows lacks.
+
+_FLAG = re.compile(r"^--[a-z0-9_-]+(?==|\Z)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command line, and returns its exit status."""
+    argv = _with_dashes(sys.argv[1:] if argv is None else argv)
+    if not any("gs://" in word for word in argv):
+        # TensorFlow asks Compute Engine's metadata server for credentials, and stalls where there is none.
+        os.environ.setdefault("NO_GCE_CHECK", "true")
+    try:
+        with warnings.catch_warnings(), quiet_tensorflow():
+            warnings.showwarning = _show_warning
+            warnings.simplefilter("default", DataWarning)
+            args = _parse(argv)
+            args.run(args)
+        sys.stdout.flush()
+    except SystemExit as stop:  # --help and --version.
+        if isinstance(stop.code, int):
+            return stop.code
+        raise
+    except BrokenPipeError:
+        # Python flushes standard output once more as it exits, which would fail aloud.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return CLOSED_PIPE
+    except (InputError, OSError) as error:
+        print(f"error: {_describe(error)}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    # Abbreviations are off: each new flag would break the scripts that relied on one.
+    parser = _Parser(prog="t5keras", description="Fine-tune and run T5 with Keras.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"t5keras {t5keras.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    chosen = argv[0] if argv and not argv[0].startswith("-") else None
+    if chosen is not None and chosen not in COMMANDS:
+        raise InputError(
+            f"{chosen!r} is no command.{suggest(chosen, COMMANDS)} There are: {', '.join(COMMANDS)}."
+        )
+    for name in [chosen] if chosen else COMMANDS:
+        module = importlib.import_module(f"t5keras.cli.{name}")
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    args, unknown = parser.parse_known_args(argv or ["--help"])
+    if unknown:
+        flags = re.findall(r"--[a-z][a-z-]*", command.format_usage())
+        hint = suggest(unknown[0].partition("=")[0], flags)
+        raise InputError(f"{unknown[0]!r} is no argument of {chosen}.{hint} See `{command.prog} --help`.")
+    return args
+
+
+def _with_dashes(argv: Sequence[str]) -> list[str]:
+    """Respells `--model_dir=a_b` as `--model-dir=a_b`. What follows a bare `--` stays as it is."""
+    end = argv.index("--") if "--" in argv else len(argv)
+    return [*(_FLAG.sub(lambda flag: flag[0].replace("_", "-"), word) for word in argv[:end]), *argv[end:]]
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    return str(error)

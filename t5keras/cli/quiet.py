@@ -1,0 +1,63 @@
+"""Keeps TensorFlow's log lines off standard error, without importing TensorFlow."""
+
+import contextlib
+import importlib.machinery
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+
+_STDERR = 2
+
+
+@contextlib.contextmanager
+def quiet_tensorflow() -> Iterator[None]:
+    """Silences TensorFlow if the block comes to import it, unless the user set `TF_CPP_MIN_LOG_LEVEL`."""
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        yield
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    finder = _Finder()
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "tensorflow" else None
+        if spec is None or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            return None
+        spec.loader = _Loader(name, spec.loader.path)
+        return spec
+
+
+class _Loader(importlib.machinery.SourceFileLoader):
+    """TensorFlow 2.22 announces oneDNN from C++ while it is imported, before it reads its log level."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        with _held_stderr():
+            super().exec_module(module)
+        module.get_logger().setLevel("ERROR")
+
+
+@contextlib.contextmanager
+def _held_stderr() -> Iterator[None]:
+    """Drops what is written to standard error, unless the block fails: then it may tell why."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held, open(os.dup(_STDERR), "wb") as real:
+        os.dup2(held.fileno(), _STDERR)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            real.write(held.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(real.fileno(), _STDERR)
