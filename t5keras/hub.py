@@ -1,0 +1,174 @@
+"""Finds a preset's files, given a released name, `hf://owner/name` or a folder."""
+
+import abc
+import contextlib
+import functools
+import json
+import os
+import re
+from typing import Any
+
+from t5keras import storage
+from t5keras.errors import InputError, suggest
+from t5keras.released import RELEASES, Release
+
+CONFIG_FILE = "config.json"
+
+_HUB_URL = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([\w./-]+))?")
+
+
+class Source(abc.ABC):
+    """A place that holds a preset's files.
+
+    Attributes:
+        name: What the user called it, for messages.
+        release: Set for a released checkpoint, whose shape is known and which has no optional files.
+    """
+
+    name: str
+    release: Release | None = None
+
+    @abc.abstractmethod
+    def find(self, *files: str) -> str | None:
+        """Returns a path that `storage` can read to one of `files`, or None if the preset has none."""
+
+    @abc.abstractmethod
+    def list_files(self) -> list[str]:
+        """Returns the names of the preset's files, without fetching them."""
+
+    def read_json(self, file: str) -> dict[str, Any] | None:
+        """Returns the object in a JSON file, or None if the preset has no such file."""
+        path = self.find(file)
+        return None if path is None else read_json(path)
+
+
+def read_json(path: str) -> dict[str, Any]:
+    try:
+        values = json.loads(storage.read_bytes(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Copy or save the preset again.") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold a JSON object, not a {type(values).__name__}.")
+    return values
+
+
+class _Folder(Source):
+    def __init__(self, path: str) -> None:
+        self.name = path
+
+    def find(self, *files: str) -> str | None:
+        return next(filter(storage.exists, (os.path.join(self.name, file) for file in files)), None)
+
+    def list_files(self) -> list[str]:
+        return storage.list_folder(self.name)
+
+
+class _Repository(Source):
+    """A model on the Hugging Face Hub. What the cache can answer is never asked of the network."""
+
+    def __init__(self, name: str, repository: str, revision: str | None = None) -> None:
+        self.name, self._repository, self._revision = name, repository, revision
+        if revision is None:
+            self.release = next((r for r in RELEASES.values() if r.repository == repository), None)
+
+    def find(self, *files: str) -> str | None:
+        cached = _Folder(self._snapshot).find(*files)
+        if cached is not None:
+            return cached
+        file = next((file for file in files if file in self._listing), None)
+        return None if file is None else self._download(file, self._commit)
+
+    def list_files(self) -> list[str]:
+        return self._listing
+
+    def read_json(self, file: str) -> dict[str, Any] | None:
+        try:
+            return super().read_json(file)
+        except _Unlisted:
+            return None  # Another program filled the cache and the Hub is out of reach: use what is there.
+
+    @functools.cached_property
+    def _snapshot(self) -> str:
+        """The cache's folder for one commit, so that all files belong together."""
+        import huggingface_hub
+
+        cached = huggingface_hub.try_to_load_from_cache(
+            self._repository, CONFIG_FILE, revision=self._revision
+        )
+        path = cached if isinstance(cached, str) else self._download(CONFIG_FILE, self._revision)
+        return os.path.dirname(path)
+
+    @property
+    def _commit(self) -> str:
+        return os.path.basename(self._snapshot)
+
+    @property
+    def _listing(self) -> list[str]:
+        if isinstance(self._listing_or_error, Exception):
+            raise _Unlisted(self._failure("the list of files", self._listing_or_error))
+        return self._listing_or_error
+
+    @functools.cached_property
+    def _listing_or_error(self) -> list[str] | Exception:
+        """The commit's files. The list is kept on disk, since the cache cannot tell absent from unfetched."""
+        import huggingface_hub
+
+        folder = os.path.join(huggingface_hub.constants.HF_ASSETS_CACHE, "t5keras")
+        path = os.path.join(folder, f"{self._commit}.json")
+        with contextlib.suppress(OSError, ValueError):
+            return list(json.loads(storage.read_bytes(path)))
+        try:
+            files = huggingface_hub.list_repo_files(self._repository, revision=self._commit)
+        except Exception as error:  # The HTTP library, and so its errors, change with huggingface_hub.
+            return error
+        with contextlib.suppress(OSError):  # The cache may be read-only.
+            storage.make_folder(folder)
+            storage.write_bytes(path, json.dumps(files).encode())
+        return files
+
+    def _download(self, file: str, revision: str | None) -> str:
+        import huggingface_hub
+
+        try:
+            return huggingface_hub.hf_hub_download(self._repository, file, revision=revision)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno is not None:
+                raise  # A fault of this machine, such as a full disk.
+            raise InputError(self._failure(file, error)) from error
+
+    def _failure(self, what: str, error: Exception) -> str:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        return (
+            f"{self.name}: could not download {what} from {self._repository} on the Hugging Face Hub "
+            f"({cause.rstrip('.')}). Check the name and the connection; a private model needs HF_TOKEN. "
+            "Without a network, give a folder that holds the model."
+        )
+
+
+class _Unlisted(InputError):
+    """A file is not in the cache, and the Hub could not say whether it exists."""
+
+
+def locate(preset: storage.Path) -> Source:
+    """Returns the source of a preset, without using the network. A saved preset wins over a released name."""
+    if not isinstance(preset, str | os.PathLike):
+        raise InputError(f"A preset is a name or a folder, not {preset!r}.")
+    name = os.fspath(preset)
+    if name.startswith("hf://"):
+        match = _HUB_URL.fullmatch(name.rstrip("/"))
+        if match is None:
+            raise InputError(f"{name!r} must read hf://owner/name, or hf://owner/name@revision.")
+        return _Repository(name, *match.groups())
+    if name in RELEASES and not storage.exists(os.path.join(name, CONFIG_FILE)):
+        return _Repository(name, RELEASES[name].repository)
+    path = os.path.expanduser(name)
+    if storage.is_folder(path):
+        return _Folder(path)
+    if storage.exists(path):
+        raise InputError(f"{name} is a file. A preset is the folder that holds {CONFIG_FILE}.")
+    hint = suggest(name, RELEASES)
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not os.path.isdir(os.path.dirname(name)):
+        hint = f" For a model on the Hugging Face Hub, write hf://{name}."
+    raise InputError(
+        f"{name!r} is neither a folder nor a known preset.{hint} The presets are {', '.join(RELEASES)}."
+    )

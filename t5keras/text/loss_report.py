@@ -1,0 +1,51 @@
+"""Tells the user what a vocabulary loses of their text, once and briefly."""
+
+import threading
+import warnings
+from collections.abc import Iterable
+
+from t5keras.errors import DataWarning
+
+_MOST_WARNINGS = 3
+_MOST_CHARACTERS = 20
+_LOCK = threading.Lock()
+
+
+class LossReport:
+    """Remembers what one tokenizer has warned of."""
+
+    def __init__(self, keeps_line_breaks: bool) -> None:
+        self._characters: set[str] = set()
+        self._warnings_left = _MOST_WARNINGS
+        self._watch_line_breaks = not keeps_line_breaks
+
+    @property
+    def wants_characters(self) -> bool:
+        return self._warnings_left > 0
+
+    def unknown(self, characters: Iterable[str]) -> None:
+        with _LOCK:
+            new = [character for character in characters if character not in self._characters]
+            if not new or not self.wants_characters:
+                return
+            self._characters.update(new)
+            self._warnings_left -= 1
+        shown = ", ".join(map(repr, new[:_MOST_CHARACTERS]))
+        if len(new) > _MOST_CHARACTERS:
+            shown += f" and {len(new) - _MOST_CHARACTERS:,} more"
+        message = (
+            f"These characters are not in the vocabulary and become <unk>: {shown}. To keep them, call "
+            "model.add_tokens(model.tokenizer.unknown_characters(texts)) and fine-tune."
+        )
+        if not self.wants_characters:
+            message += " Further ones will not be reported."
+        warnings.warn(message, DataWarning, stacklevel=4)
+
+    def line_breaks(self, texts: Iterable[str]) -> None:
+        if self._watch_line_breaks and any("\n" in text.strip() for text in texts):
+            self._watch_line_breaks = False
+            warnings.warn(
+                'Line breaks become spaces. To keep them, call model.add_tokens(["\\n"]) and fine-tune.',
+                DataWarning,
+                stacklevel=4,
+            )
