@@ -4,7 +4,9 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
+from t5keras import config_json, hub, storage
 from t5keras.errors import InputError
+from t5keras.manifest import read_manifest
 
 ARCHITECTURES = ("encoder_decoder", "shared", "language_model", "prefix_lm")
 FEED_FORWARDS = ("relu", "gated_gelu")
@@ -75,6 +77,11 @@ class T5Config:
                 f"blocks, so num_decoder_layers cannot be {self.num_decoder_layers}."
             )
 
+    @classmethod
+    def from_preset(cls, preset: storage.Path) -> "T5Config":
+        """Returns the shape of a released name, which needs no download, `hf://owner/name` or a folder."""
+        return read_config(hub.locate(preset))
+
     def replace(self, **changes: object) -> "T5Config":
         """Returns a copy with some fields changed. Stacks of equal depth stay so when `num_layers` changes."""
         if "num_layers" in changes and self.num_decoder_layers == self.num_layers:
@@ -119,3 +126,16 @@ class T5Config:
             yield f"{block}/feed_forward/input/kernel", (d_model, self.d_ff)
             yield f"{block}/feed_forward/output/kernel", (self.d_ff, d_model)
         yield f"{stack}/final_norm/scale", (d_model,)
+
+
+def read_config(source: hub.Source) -> T5Config:
+    if source.release:
+        return T5Config(**source.release.config)
+    read_manifest(source)  # A newer format may give config.json another meaning.
+    values = source.read_json(hub.CONFIG_FILE)
+    if values is None:
+        raise InputError(f"{source.name} has no {hub.CONFIG_FILE}, so it is not a saved model.")
+    try:
+        return T5Config(**config_json.from_json(values))
+    except InputError as error:
+        raise InputError(f"{source.name}/{hub.CONFIG_FILE}: {error}") from None

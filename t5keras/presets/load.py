@@ -1,0 +1,149 @@
+"""Opens a preset, and reads its weights strictly, one tensor at a time."""
+
+import functools
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from t5keras import hub, storage
+from t5keras.config import read_config
+from t5keras.errors import InputError
+from t5keras.manifest import MANIFEST_FILE, read_manifest
+from t5keras.presets import names, shards
+from t5keras.presets.tensor_file import Entry
+from t5keras.settings import Settings
+from t5keras.text.tokenizer import Tokenizer, read_tokenizer
+
+_ROWS_COMPARED_AT_ONCE = 4096
+
+
+def open_preset(preset: storage.Path) -> "Preset":
+    """Opens a released name, `hf://owner/name` or a folder. Weights are fetched only when first needed."""
+    return Preset(hub.locate(preset))
+
+
+class Preset:
+    """A saved model.
+
+    ```python
+    preset = open_preset("t5-small")
+    preset.check()                        # before any memory is spent
+    for name, array in preset.tensors():  # 'embedding/table', 'encoder/position_bias/table', ...
+        ...
+    ```
+
+    With `only_encoder`, the methods cover `embedding/table` and `encoder/*`, and ignore the decoder.
+    """
+
+    def __init__(self, source: hub.Source) -> None:
+        self._source = source
+        self.config = read_config(source)
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer | None:
+        tokenizer = read_tokenizer(self._source)
+        if tokenizer is not None and tokenizer.vocab_size > self.config.vocab_size:
+            raise InputError(
+                f"{self._source.name}: the tokenizer has {tokenizer.vocab_size} tokens, but the model only "
+                f"{self.config.vocab_size}. They do not belong together."
+            )
+        return tokenizer
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        values = read_manifest(self._source).get("settings", {})
+        try:
+            return Settings.from_dict(values)
+        except InputError as error:
+            raise InputError(f"{self._source.name}/{MANIFEST_FILE}: {error}") from None
+
+    def check(self, only_encoder: bool = False) -> None:
+        """Raises an error that names any missing, extra or misshapen tensor. It reads only the headers."""
+        self._match(shards.find_tensors(self._source), only_encoder)
+
+    def tensors(self, only_encoder: bool = False) -> Iterator[tuple[str, np.ndarray]]:
+        """Yields float32 arrays under the names and shapes of `T5Config.weight_shapes`, after `check`."""
+        matched = self._match(shards.find_tensors(self._source), only_encoder)
+        stored = names.stored_weights(self.config)
+        for name, (entry, *copies) in matched.items():
+            for copy in copies:
+                self._check_copy(entry, copy)
+            yield name, np.ascontiguousarray(entry.read().T) if stored[name].transposed else entry.read()
+
+    def load_into(self, variables: Mapping[str, Any], only_encoder: bool = False) -> None:
+        """Assigns each tensor to the variable of its name. Every variable must get one."""
+        shapes = self.config.weight_shapes()
+        check_variables(variables, {name: shapes[name] for name in self._wanted(only_encoder)})
+        for name, array in self.tensors(only_encoder):
+            variables[name].assign(array)
+            del array  # Or it would live on while the next one is read.
+
+    def _wanted(self, only_encoder: bool) -> dict[str, names.Stored]:
+        stored = names.stored_weights(self.config)
+        if not only_encoder:
+            return stored
+        if self.config.architecture != "encoder_decoder":
+            raise InputError(
+                f"{self._source.name} has the {self.config.architecture} architecture, which has no encoder "
+                "of its own. Load it with T5.from_preset."
+            )
+        return {name: stored[name] for name in stored if name.startswith(("embedding/", "encoder/"))}
+
+    def _match(self, entries: dict[str, Entry], only_encoder: bool) -> dict[str, list[Entry]]:
+        """Returns each weight's tensor, followed by those that should be copies of it."""
+        left = {
+            name: entry
+            for name, entry in entries.items()
+            if name != names.UNUSED and not (only_encoder and name.startswith(("decoder.", "lm_head.")))
+        }
+        matched, missing, misshapen = {}, [], []
+        for name, stored in self._wanted(only_encoder).items():
+            aliases = names.embedding_names(self.config) if stored.name == names.EMBEDDING else [stored.name]
+            matched[name] = [left.pop(alias) for alias in aliases if alias in left]
+            if not matched[name]:
+                missing.append(stored.name)
+            for entry in matched[name]:
+                entry.check()
+                if entry.shape != stored.shape:
+                    misshapen.append(f"{entry.name} is {list(entry.shape)}, not {list(stored.shape)}")
+        if missing or left or misshapen:
+            remedy = "Its files must come from one and the same model."
+            if not only_encoder and not any(name.startswith("decoder.") for name in entries):
+                remedy = "It holds no decoder: load it with T5Encoder.from_preset."
+            raise InputError(
+                f"{self._source.name}: the weights do not fit {hub.CONFIG_FILE}. "
+                f"{_faults(missing, left, misshapen)} {remedy}"
+            )
+        return matched
+
+    def _check_copy(self, entry: Entry, copy: Entry) -> None:
+        for start in range(0, entry.shape[0], _ROWS_COMPARED_AT_ONCE):
+            rows = slice(start, start + _ROWS_COMPARED_AT_ONCE)
+            if not np.array_equal(entry.read(rows), copy.read(rows), equal_nan=True):
+                raise InputError(
+                    f"{self._source.name}: {copy.name} differs from {entry.name}, but {hub.CONFIG_FILE} says "
+                    "that they are one matrix. An untied output needs tie_word_embeddings set to false."
+                )
+
+
+def check_variables(variables: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Raises an error unless `variables` has exactly the given names and shapes."""
+    missing = [name for name in shapes if name not in variables]
+    extra = [name for name in variables if name not in shapes]
+    misshapen = [
+        f"{name} is {list(variables[name].shape)}, not {list(shape)}"
+        for name, shape in shapes.items()
+        if name in variables and tuple(variables[name].shape) != shape
+    ]
+    if missing or extra or misshapen:
+        raise InputError(f"The variables do not fit the configuration. {_faults(missing, extra, misshapen)}")
+
+
+def _faults(missing: Collection[str], extra: Collection[str], misshapen: Collection[str]) -> str:
+    sentences = []
+    for kind, items in (("Missing", missing), ("Extra", extra), ("Misshapen", misshapen)):
+        if items:
+            more = f" and {len(items) - 3} more" if len(items) > 3 else ""
+            sentences.append(f"{kind}: {'; '.join(list(items)[:3])}{more}.")
+    return " ".join(sentences)

@@ -1,0 +1,59 @@
+"""How the weights of `T5Config.weight_shapes` are named and laid out in a Transformers checkpoint."""
+
+from typing import NamedTuple
+
+from t5keras.config import T5Config
+
+EMBEDDING = "shared.weight"
+OUTPUT = "lm_head.weight"
+
+# The released t5-small and t5-base hold this tensor, which no layer reads.
+UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
+
+_PROJECTIONS = {"query": "q", "key": "k", "value": "v", "output": "o"}
+
+
+class Stored(NamedTuple):
+    """A weight as a checkpoint holds it. Kernels are transposed there: `[outputs, inputs]`."""
+
+    name: str
+    shape: tuple[int, ...]
+    transposed: bool
+
+
+def stored_weights(config: T5Config) -> dict[str, Stored]:
+    weights = {}
+    for name, shape in config.weight_shapes().items():
+        transposed = name.endswith("/kernel")
+        weights[name] = Stored(_stored_name(name, config), shape[::-1] if transposed else shape, transposed)
+    return weights
+
+
+def embedding_names(config: T5Config) -> list[str]:
+    """Returns the names that the embedding may be stored under. A checkpoint may hold several copies."""
+    names = [EMBEDDING, "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"]
+    return [*names, OUTPUT] if config.tie_embeddings else names
+
+
+def _stored_name(name: str, config: T5Config) -> str:
+    match name.split("/"):
+        case ["embedding", _]:
+            return EMBEDDING
+        case ["output", _]:
+            return OUTPUT
+        case [stack, "position_bias", _]:
+            return f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
+        case [stack, "final_norm", _]:
+            return f"{stack}.final_layer_norm.weight"
+    stack, block, sublayer, part = name.split("/")[:4]
+    kind = sublayer.removesuffix("_norm")
+    last = 2 if stack == "decoder" and config.has_encoder else 1
+    index = {"self_attention": 0, "cross_attention": 1, "feed_forward": last}[kind]
+    if part == "scale":
+        module = "layer_norm"
+    elif kind == "feed_forward":
+        first = "wi_1" if config.feed_forward == "gated_gelu" else "wi"
+        module = "DenseReluDense." + {"gate": "wi_0", "input": first, "output": "wo"}[part]
+    else:
+        module = ("SelfAttention." if kind == "self_attention" else "EncDecAttention.") + _PROJECTIONS[part]
+    return f"{stack}.block.{block.removeprefix('block_')}.layer.{index}.{module}.weight"
