@@ -1,0 +1,199 @@
+"""Generate an output, or choose a label, for each input."""
+
+import argparse
+import contextlib
+import csv
+import itertools
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from t5keras.cli.file_options import add_file_options, chosen_template
+from t5keras.data.files import ColumnError, Example, can_reread, open_output, read_examples
+from t5keras.errors import DataWarning, InputError
+from t5keras.settings import Decoding, whole_number
+from t5keras.text.template import Template
+
+# Inputs handed to the model at once: enough to batch them by length, few enough for steady progress.
+_CHUNK = 512
+_DECODING = ("max_length", "num_beams", "length_penalty", "temperature", "top_k", "top_p")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("text", nargs="*", metavar="TEXT", help="the inputs (default: --input, or else standard input)")
+    add("--model", required=True, metavar="M", help="a preset such as t5-small, hf://owner/name, or a folder")
+    add("--input", metavar="FILE", help="text with one input a line, or CSV, TSV, JSON Lines, Parquet, .xlsx")
+    add("--output", default="-", metavar="FILE", help=".txt, .csv, .tsv or .jsonl (default: standard output)")
+    add("--labels", metavar="A,B", help="choose among these, and give the label and its probability")
+    add("--batch-size", type=int, metavar="N", help="inputs to generate from at once")
+    add("--dtype", metavar="POLICY", help="a Keras dtype policy, such as mixed_bfloat16")
+    add = parser.add_argument_group("decoding (the defaults are the model's)").add_argument
+    add("--max-length", type=int, metavar="N", help="the most tokens to generate")
+    add("--num-beams", type=int, metavar="N", help="search with N beams; 1 is greedy")
+    add("--length-penalty", type=float, metavar="X", help="higher makes beam search favour longer outputs")
+    add("--temperature", type=float, metavar="X", help="sample, with the logits divided by X")
+    add("--top-k", type=int, metavar="N", help="sample among the N likeliest tokens")
+    add(
+        "--top-p",
+        type=float,
+        metavar="X",
+        help="sample among the likeliest tokens that hold this probability",
+    )
+    add("--seed", type=int, metavar="N", help="makes sampling repeatable")
+    add_file_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    template, labels = chosen_template(args), _labels(args.labels)
+    _check_options(args)
+    total = None
+    # The model's own template may name columns that are not found without it.
+    with contextlib.suppress(*([] if template else [ColumnError])):
+        total = _count(args, template)
+
+    results = ["prediction", "probability"] if labels else ["prediction"]
+    with open_output(args.output, ["inputs", *results], plain=results) as write:
+        from t5keras.text import cuts
+
+        model = _load(args, template)
+        if not template:
+            template = None if model.template is None else Template(model.template)
+            total = _count(args, template) if template or total is None else total
+        typed = _path(args) == "-" and sys.stdin.isatty()
+        if typed:
+            print("Type an input on each line. Ctrl-D ends.", file=sys.stderr)
+        # A job of one chunk shows the model's own bar, which moves with every batch.
+        brief = total is not None and total <= _CHUNK
+        with cuts.collect(), _progress(total, hidden=typed or brief) as bar:
+            for index, chunk in enumerate(_chunks(_examples(args, template), 1 if typed else _CHUNK)):
+                answers = _answers(model, chunk, labels, args, index, "auto" if brief else 0)
+                bar.clear()
+                for example, answer in zip(chunk, answers, strict=True):
+                    write({**_echo(example), **dict(zip(results, answer, strict=False))})
+                bar.update(len(chunk))
+
+
+def _labels(text: str | None) -> list[str]:
+    if text is None:
+        return []
+    labels = [
+        label.strip() for label in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+    ]
+    if len(labels) < 2 or not all(labels) or len(set(labels)) < len(labels):
+        raise InputError(f"--labels needs two or more different labels between commas, not {text!r}.")
+    return labels
+
+
+def _decoding(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in _DECODING if getattr(args, name) is not None}
+
+
+def _check_options(args: argparse.Namespace) -> None:
+    Decoding(**_decoding(args))
+    if args.batch_size is not None:
+        whole_number("--batch-size", args.batch_size)
+    if args.seed is not None:
+        whole_number("--seed", args.seed, least=0)
+    if args.labels is not None and _decoding(args):
+        flag = next(iter(_decoding(args))).replace("_", "-")
+        raise InputError(f"--labels scores every label and generates nothing, so leave out --{flag}.")
+    if args.text and args.input is not None:
+        raise InputError("There are both TEXT and --input. Give the inputs in one way.")
+    if args.text and (args.input_column, args.target_column) != (None, None):
+        raise InputError("TEXT has no columns. Give a file with --input, or leave out the column flags.")
+    if _is_input(args.output, _path(args)):
+        raise InputError(f"{args.output} is the input, which the output would replace. Choose another name.")
+
+
+def _is_input(output: str, path: str | None) -> bool:
+    if path is None or output == "-":
+        return False
+    with contextlib.suppress(OSError):
+        status = os.fstat(sys.stdin.fileno()) if path == "-" else os.stat(path)
+        return os.path.isfile(output) and os.path.samestat(status, os.stat(output))
+    return path == output
+
+
+def _path(args: argparse.Namespace) -> str | None:
+    """The file of inputs, or None if they are on the command line."""
+    if args.text:
+        return None
+    return "-" if args.input is None else str(args.input)
+
+
+def _examples(args: argparse.Namespace, template: Template | None) -> Iterable[Example]:
+    path = _path(args)
+    if path is not None:
+        return read_examples(
+            path,
+            template=template,
+            input_column=args.input_column,
+            target_column=args.target_column,
+            require_targets=False,
+        )
+    if template and len(template.fields) > 1:
+        raise InputError(
+            f"The template needs {', '.join(template.fields)}, which one TEXT cannot fill. "
+            "Give a file with those columns with --input."
+        )
+    return [Example(text, None, number) for number, text in enumerate(args.text, 1)]
+
+
+def _count(args: argparse.Namespace, template: Template | None) -> int | None:
+    """Reads the inputs through, so that a fault shows before any work is done. A pipe cannot be."""
+    path = _path(args)
+    if path is not None and not can_reread(path):
+        return None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # The reading that counts will give them.
+        return sum(1 for _ in _examples(args, template))
+
+
+def _load(args: argparse.Namespace, template: Template | None) -> Any:
+    from t5keras import T5
+
+    model = T5.from_preset(args.model, dtype=args.dtype)
+    if template:
+        model.template = template.text
+    return model
+
+
+def _progress(total: int | None, hidden: bool) -> Any:
+    from tqdm import tqdm
+
+    return tqdm(total=total, unit=" inputs", leave=False, mininterval=0, disable=hidden or None)
+
+
+def _chunks(examples: Iterable[Example], size: int) -> Iterator[list[Example]]:
+    rest = iter(examples)
+    while chunk := list(itertools.islice(rest, size)):
+        yield chunk
+
+
+def _answers(
+    model: Any, chunk: list[Example], labels: list[str], args: argparse.Namespace, index: int, verbose: Any
+) -> list[tuple[str, float | None]]:
+    """Returns a prediction and its probability for each example. An empty input gets an empty one."""
+    inputs = [example.input for example in chunk if not example.is_empty]
+    found: list[tuple[str, float | None]] = []
+    if inputs and labels:
+        rows = model.classify(inputs, labels, verbose=verbose)
+        found = [(labels[row.argmax()], round(float(row.max()), 6)) for row in rows]
+    elif inputs:
+        # With one seed for all, every chunk would draw the same random numbers.
+        seed = args.seed if args.seed is None or not index else (args.seed + index * 1_000_003) % 2**31
+        options = {**_decoding(args), "seed": seed, "batch_size": args.batch_size, "verbose": verbose}
+        found = [(text, None) for text in model.generate(inputs, **options)]
+    rest = iter(found)
+    return [("", None) if example.is_empty else next(rest) for example in chunk]
+
+
+def _echo(example: Example) -> dict[str, Any]:
+    """The columns that show which input a result belongs to."""
+    row: dict[str, Any] = {"inputs": example.input} if isinstance(example.input, str) else {**example.input}
+    for name in row.keys() & {"targets", "prediction", "probability"}:
+        row[f"input {name}"] = row.pop(name)
+    return row if example.target is None else {**row, "targets": example.target}

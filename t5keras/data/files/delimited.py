@@ -1,0 +1,120 @@
+"""Splits CSV and TSV lines into cells, with the delimiter and the quoting that the file shows."""
+
+import contextlib
+import csv
+import itertools
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+
+from t5keras.data.files.columns import Wanted
+from t5keras.data.files.lines import MAX_LINE
+from t5keras.data.files.table import SAMPLE_ROWS, Row, Table, count_names, find_header, from_rows
+from t5keras.errors import DataWarning, InputError
+
+_DELIMITERS = ",;\t|"
+_WINDOW = 1000  # Lines that are weighed together to tell whether a TSV uses quoting.
+_OPENED = r'(?<![^\t\n])"([^"]*(?:""[^"]*)*)'
+_QUOTED_FIELD = re.compile(_OPENED + r'"(?![^\t\n])')
+_UNFINISHED_FIELD = re.compile(_OPENED + r"\Z")
+
+
+def read_delimited(name: str, lines: Iterator[str], wanted: Wanted, usual: str) -> Table:
+    """Reads a table whose delimiter is `usual`, unless its first lines show another."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    head = list(itertools.islice(lines, 4 * SAMPLE_ROWS))
+    if head and (declared := re.fullmatch(r'"?sep=(.)"?', head[0])):  # Excel's way to name the delimiter.
+        delimiter, head[0] = declared[1], ""
+    else:
+        delimiter = max(usual + _DELIMITERS, key=lambda mark: _fitness(head, mark, usual, wanted))
+    lines = itertools.chain(head, lines)
+    if delimiter == "\t":
+        rows = _split_tabs(name, lines)
+    else:
+        sample = _sample(head, delimiter)
+        later_names = find_header(sample, wanted).cells[1:] if sample else []
+        padded = bool(later_names) and all(cell.startswith(" ") for cell in later_names)
+        rows = _split_quoted(name, lines, delimiter, padded=padded)
+    return from_rows(name, rows, wanted, delimiter)
+
+
+def _sample(head: Sequence[str], delimiter: str) -> list[Row]:
+    """A rough reading of the first rows, which no fault stops."""
+    rows: list[list[str]] = []
+    if delimiter == "\t":
+        rows = [line.split("\t") for line in head]
+    else:
+        with contextlib.suppress(csv.Error):
+            rows.extend(csv.reader(head, delimiter=delimiter))
+    sample = (Row(0, [cell.replace('"', "") for cell in cells]) for cells in rows)
+    return [row for row in sample if row.filled][:SAMPLE_ROWS]
+
+
+def _fitness(head: Sequence[str], delimiter: str, usual: str, wanted: Wanted) -> tuple[float, ...]:
+    """Higher for a delimiter that shows more column names, and then for one that gives even rows."""
+    sample = _sample(head, delimiter)
+    if not sample:
+        return ()
+    header = find_header(sample, wanted)
+    width, names = len(header.cells), count_names(header, wanted)
+    even = sum(len(row.cells) == width for row in sample) / len(sample)
+    if delimiter == "\t" and width == 1:  # A single column is read with CSV's quoting, unless it is a TSV.
+        even = float(usual == "\t")
+    splits = width > 1 and even >= 0.5
+    return (names > 1, splits and delimiter == usual == "\t", names, splits, even)
+
+
+def _split_quoted(
+    name: str, lines: Iterable[str], delimiter: str, before: int = 0, padded: bool = False
+) -> Iterator[Row]:
+    ended = (line + "\n" for line in lines)
+    reader = csv.reader(ended, delimiter=delimiter, strict=True, skipinitialspace=padded)
+    start = before + 1
+    try:
+        for cells in reader:
+            yield Row(start, cells)
+            start = before + reader.line_num + 1
+    except csv.Error as error:
+        if "new-line" in str(error):
+            fault = "a carriage return inside a text. Remove it, or put quotes around the text."
+        elif "expected after" in str(error):
+            fault = 'a quoted text goes on after its closing quote. Write a " inside a quoted text as "".'
+        else:
+            fault = 'a quote opens here and never closes. Close it, and write a " inside it as "".'
+        raise InputError(f"{name}, line {start}: {fault}") from error
+
+
+def _split_tabs(name: str, lines: Iterator[str]) -> Iterator[Row]:
+    """Splits at tabs, where a quote is a character, unless the quotes prove to be a CSV writer's."""
+    done, bare, doubt = 0, False, None
+    while window := list(itertools.islice(lines, _WINDOW)):
+        text = "\n".join(window)
+        if not bare and '"' in text:
+            rest = _QUOTED_FIELD.sub("", text)
+            bare = '"' in (_UNFINISHED_FIELD.sub("", rest) if len(window) == _WINDOW else rest)
+            if not bare and _needs_quoting(window, text, first=not done):
+                yield from _split_quoted(name, itertools.chain(window, lines), "\t", before=done)
+                return
+            if not doubt and (wrapped := _QUOTED_FIELD.search(text)):
+                doubt = done + 1 + text.count("\n", 0, wrapped.start())
+        yield from (Row(number, line.split("\t")) for number, line in enumerate(window, done + 1))
+        done += len(window)
+    if doubt and not bare:
+        warnings.warn(
+            f"{name}, line {doubt}: the quotes around a field are kept as part of its text. "
+            "If a spreadsheet added them, save the file as CSV instead.",
+            DataWarning,
+            stacklevel=2,
+        )
+
+
+def _needs_quoting(window: Sequence[str], text: str, first: bool) -> bool:
+    """Whether lines whose quotes are all well formed make sense only as quoted fields."""
+    filled = [line for line in window if line.strip()]
+    if first and not _QUOTED_FIELD.sub("", filled[0]).strip() and "\t" in filled[0]:
+        return True
+    fields = _QUOTED_FIELD.findall(text)
+    if any('""' in field for field in fields):
+        return True
+    spans = '"' in _QUOTED_FIELD.sub("", text) or any("\t" in field or "\n" in field for field in fields)
+    return spans and len({line.count("\t") for line in filled}) > 1

@@ -1,0 +1,140 @@
+"""Writes rows of results to standard output, or to a file in the format that its extension names."""
+
+import codecs
+import contextlib
+import csv
+import gzip
+import io
+import json
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from t5keras import storage
+from t5keras.data.files.source import can_reread, extension
+from t5keras.errors import DataWarning, InputError
+
+Write = Callable[[Mapping[str, Any]], None]
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
+_BREAK = re.compile(r"\r\n|[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
+# JSON allows these inside a string, but many programs split lines at them.
+_JSON_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+@contextlib.contextmanager
+def open_output(
+    path: storage.Path, columns: Sequence[str] = (), *, plain: Sequence[str] = (), suffix: str | None = None
+) -> Iterator[Write]:
+    """Gives a function that writes one row. The file appears whole when the block ends, or not at all.
+
+    Args:
+        path: `.csv`, `.tsv`, `.jsonl`, `.json` or else plain text, each also with `.gz`. `-` is standard
+            output.
+        columns: The header of a CSV or TSV that gets no row. Otherwise the first row's keys are.
+        plain: The keys whose values make up a line of plain text, between tabs.
+        suffix: The format, in place of the path's extension.
+    """
+    name = os.fspath(path)
+    suffix = suffix or extension(name)
+    if suffix in (".xlsx", ".xls", ".parquet"):
+        raise InputError(f"{name}: cannot write {suffix}. End the name in .csv, .tsv, .jsonl or .txt.")
+    with _standard_output() if name == "-" else _text_file(name) as file:
+        if suffix in (".csv", ".tsv"):
+            yield from _delimited(name, file, suffix, columns)
+        elif suffix == ".json":
+            yield from _json_array(file)
+        elif suffix in (".jsonl", ".ndjson"):
+            yield lambda row: file.write(_json(row) + "\n")
+        else:
+            yield lambda row: file.write("\t".join(_plain(row[key]) for key in plain) + "\n")
+
+
+def _standard_output() -> Any:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", line_buffering=True)
+    return contextlib.nullcontext(sys.stdout)
+
+
+@contextlib.contextmanager
+def _text_file(name: str) -> Iterator[Any]:
+    if not name or storage.is_folder(name):
+        raise InputError(f"{name or '.'} is a folder. Name a file in it, such as predictions.csv.")
+    folder = os.path.dirname(name) or "."
+    if not storage.is_remote(name) and not storage.is_folder(folder):
+        raise InputError(f"{name}: there is no folder {folder}. Create it first.")
+    with contextlib.ExitStack() as stack:
+        file: Any
+        try:
+            if name.startswith("/dev/fd/") or name == "/dev/stdout" or not can_reread(name):
+                file = stack.enter_context(storage.open_file(name, "ab"))  # A device cannot be replaced.
+            else:
+                target = os.path.realpath(name) if os.path.islink(name) else name
+                file = stack.enter_context(storage.replace_file(target))
+        except PermissionError as error:
+            raise InputError(f"{name}: no permission to write there. Choose another folder.") from error
+        if name.lower().endswith(".gz"):
+            file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=file, mtime=0))
+        yield codecs.getwriter("utf-8")(file)
+
+
+def _delimited(name: str, file: Any, suffix: str, columns: Sequence[str]) -> Iterator[Write]:
+    if suffix == ".csv":
+        file.write("\ufeff")  # Without the mark, Excel reads UTF-8 as Windows-1252.
+        # Every text is quoted, as a spreadsheet that splits at semicolons would find `=1+1` in `a;=1+1`.
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    else:
+        writer = csv.writer(file, delimiter="\t")
+    header: list[str] = []
+    guarded = 0
+
+    def guard(value: Any) -> Any:
+        nonlocal guarded
+        if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+            guarded += 1
+            return "'" + value
+        return value
+
+    def write(row: Mapping[str, Any]) -> None:
+        if not header:
+            header.extend(row)
+            writer.writerow(map(guard, header))
+        writer.writerow([guard(row.get(key)) for key in header])
+
+    yield write
+    if not header:
+        writer.writerow(map(guard, columns))
+    if guarded:
+        warnings.warn(
+            f"{name}: a ' was put before {guarded:,} text(s) that a spreadsheet would take for a formula. "
+            "For the exact text, write .jsonl.",
+            DataWarning,
+            stacklevel=2,
+        )
+
+
+def _json_array(file: Any) -> Iterator[Write]:
+    separator = "\n"
+
+    def write(row: Mapping[str, Any]) -> None:
+        nonlocal separator
+        file.write(separator + _json(row))
+        separator = ",\n"
+
+    file.write("[")
+    yield write
+    file.write("\n]\n")
+
+
+def _json(row: Mapping[str, Any]) -> str:
+    return json.dumps(dict(row), ensure_ascii=False).translate(_JSON_BREAKS)
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return "" if value is None else _BREAK.sub(" ", value)

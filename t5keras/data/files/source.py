@@ -1,0 +1,89 @@
+"""Opens a path, a URL or standard input as bytes, unpacking gzip."""
+
+import contextlib
+import dataclasses
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from t5keras import storage
+from t5keras.errors import InputError, suggest
+
+_HEAD_BYTES = 1 << 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """An open file: its name for messages, its bytes, and the first of them, which show its format."""
+
+    name: str
+    file: BinaryIO
+    head: bytes
+
+
+def extension(path: storage.Path) -> str:
+    """Returns `.csv` for `Train.CSV.gz`."""
+    return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]
+
+
+def can_reread(path: storage.Path) -> bool:
+    """False for standard input, pipes and devices, whose content is gone once it is read."""
+    if os.fspath(path) == "-":
+        return False
+    return os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path)
+
+
+@contextlib.contextmanager
+def open_source(path: storage.Path) -> Iterator[Source]:
+    name = os.fspath(path)
+    with contextlib.ExitStack() as stack:
+        stream: Any
+        if name == "-":
+            name, stream = "standard input", sys.stdin.buffer
+        else:
+            stream = stack.enter_context(_open(name))
+        file = io.BufferedReader(_Borrowed(stream), _HEAD_BYTES)
+        head = file.peek()
+        try:
+            if head.startswith(b"\x1f\x8b"):
+                file = io.BufferedReader(_Borrowed(gzip.GzipFile(fileobj=file)), _HEAD_BYTES)
+                head = file.peek()
+            yield Source(name, file, head)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(
+                f"{name}: the gzip data is cut short or damaged ({error}). Copy or download it again."
+            ) from error
+
+
+def _open(path: str) -> Any:
+    if storage.is_folder(path):
+        raise InputError(f"{path} is a folder. Name a file in it.")
+    try:
+        return storage.open_file(path)
+    except FileNotFoundError as error:
+        folder, name = os.path.split(path)
+        nearby = storage.list_folder(folder or ".") if storage.is_folder(folder or ".") else []
+        raise InputError(f"{path}: no such file.{suggest(name, nearby)}") from error
+
+
+class _Borrowed(io.RawIOBase):
+    """A stream that others close. It hands over what has arrived, so a typed line is seen at once."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return int(self._stream.readinto1(buffer))
+
+    def seekable(self) -> bool:
+        return bool(self._stream.seekable())
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return int(self._stream.seek(offset, whence))

@@ -1,0 +1,176 @@
+"""Finds the header among rows of cells, and turns the rows below it into records."""
+
+import collections
+import dataclasses
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from t5keras.data.files.columns import Wanted, is_usual
+from t5keras.errors import DataWarning, InputError
+from t5keras.text.template import field_key
+
+SAMPLE_ROWS = 30  # The header is among this many first rows.
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+class Record(NamedTuple):
+    """A row's values by column name, and the line that it starts on (its row, in a sheet or Parquet)."""
+
+    values: dict[str, Any]
+    line: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """A file's records, still to be read.
+
+    Attributes:
+        name: The file, for messages.
+        columns: The names as the header has them, repeated ones too.
+        records: The rows below the header.
+        unit: What `Record.line` counts.
+        has_header: False for a TSV of bare pairs, whose columns are called `input` and `target`.
+    """
+
+    name: str
+    columns: list[str]
+    records: Iterator[Record]
+    unit: str = "line"
+    has_header: bool = True
+
+
+def count_names(row: Row, wanted: Wanted) -> int:
+    """Returns how many distinct cells are names that a header is expected to have."""
+    asked = {field_key(name) for name in wanted.names}
+    return sum(key in asked or is_usual(key) for key in {field_key(cell) for cell in row.cells})
+
+
+def find_header(sample: Sequence[Row], wanted: Wanted) -> Row:
+    """Returns the header among the first rows that are not blank. What stands above it is a title."""
+    width = _usual_width(sample)
+    candidates, widest = [], 0
+    for row in sample:
+        names = count_names(row, wanted)
+        if widest < max(row.filled, 2) or (names == row.filled > 1):
+            candidates.append(
+                (names > 0 and row.filled > 1, names, len(row.cells) >= width, row.filled > 1, row)
+            )
+        widest = max(widest, row.filled)
+    best = max(candidates, key=lambda candidate: candidate[:-1])[-1]
+    # Further names lower down are data: a file may well pair the word "question" with "label".
+    first = sample[0]
+    return first if first.filled > 1 and count_names(first, wanted) > 1 else best
+
+
+def from_rows(name: str, rows: Iterable[Row], wanted: Wanted, delimiter: str | None) -> Table:
+    """Makes a table of delimited rows, or of a sheet's if there is no `delimiter`."""
+    unit = "line" if delimiter else "row"
+    rows, ahead = itertools.tee(rows)
+    sample = list(itertools.islice((row for row in ahead if row.filled), SAMPLE_ROWS))
+    del ahead  # While it lives, `tee` keeps every row.
+    if not sample:
+        return Table(name, [], iter(()), unit)
+    header = find_header(sample, wanted)
+    has_header = not (delimiter == "\t" and wanted.allows_pairs and _is_pairs(name, sample, header, wanted))
+    if has_header:
+        columns, top = [cell.strip() for cell in header.cells], header.line
+        while not columns[-1]:
+            columns.pop()
+        if header is not sample[0]:
+            warnings.warn(
+                f"{name}: the header is on {unit} {top}. What stands above it is skipped as a title.",
+                DataWarning,
+                stacklevel=2,
+            )
+    else:
+        columns, top = ["input", "target"], 0
+    body = itertools.dropwhile(lambda row: row.line <= top, rows)
+    body_rows = _fit(name, _skip_blanks(body, len(columns), delimiter), len(columns), delimiter, has_header)
+    return Table(name, columns, _records(name, unit, body_rows, columns, has_header), unit, has_header)
+
+
+def _usual_width(sample: Sequence[Row]) -> int:
+    return collections.Counter(len(row.cells) for row in reversed(sample)).most_common(1)[0][0]
+
+
+def _is_pairs(name: str, sample: Sequence[Row], header: Row, wanted: Wanted) -> bool:
+    """Whether tab-separated rows are two columns with no header."""
+    if max(row.filled for row in sample[:3]) != 2 or _usual_width(sample) < 2:
+        return False
+    if any(cell.strip() for cell in header.cells[2:]):
+        return False
+    if wanted.required and 2 * sum(len(row.cells) > 1 for row in sample) < len(sample):
+        return False
+    like_names = all(len(cell.split()) <= 2 and cell.strip()[-1:].isalnum() for cell in header.cells[:2])
+    if like_names and count_names(header, wanted):
+        return False
+    if count_names(header, wanted) > 1:
+        return False
+    words = [len(row.cells[0].split()) for row in sample[1:]]
+    if like_names and len(words) > 1 and min(words) > 2:
+        warnings.warn(
+            f"{name}, line {header.line}: {header.cells[:2]} is read as an example, as it has no usual "
+            "column name. If it is a header, pass --input-column and --target-column.",
+            DataWarning,
+            stacklevel=2,
+        )
+    return True
+
+
+def _skip_blanks(rows: Iterable[Row], width: int, delimiter: str | None) -> Iterator[Row]:
+    """Drops blank rows. Between the rows of a single column they are empty texts, which keep their place."""
+    blanks: list[int] = []
+    for row in rows:
+        # A CSV writer marks a single empty text as `""`, which gives one cell where a blank line gives none.
+        if any(map(str.strip, row.cells)) or (width == 1 and delimiter == "," and row.cells == [""]):
+            yield from (Row(line, [""]) for line in blanks)
+            blanks.clear()
+            yield row
+        elif width == 1:
+            blanks.append(row.line)
+
+
+def _fit(
+    name: str, rows: Iterable[Row], width: int, delimiter: str | None, has_header: bool
+) -> Iterator[Row]:
+    """Gives each row `width` cells. In delimited text another count means that cells have shifted."""
+    for row in rows:
+        count = len(row.cells)
+        if count == width:
+            yield row
+        elif not delimiter or (count > width and not "".join(row.cells[width:]).strip()):
+            yield Row(row.line, [*row.cells, *[""] * width][:width])
+        else:
+            mark = {",": "comma", ";": "semicolon", "\t": "tab"}.get(delimiter, f"'{delimiter}'")
+            expected = "the header has" if has_header else "a file with no header needs"
+            if count < width:
+                remedy = f"Add the missing {mark}, or put quotes around a text that contains a line break."
+            elif delimiter == "\t":
+                remedy = "Replace a tab inside a text with a space."
+            else:
+                remedy = f"A text that contains a {mark} needs quotes around it."
+            fields = "1 field" if count == 1 else f"{count} fields"
+            raise InputError(f"{name}, line {row.line}: {fields}, but {expected} {width}. {remedy}")
+
+
+def _records(
+    name: str, unit: str, rows: Iterable[Row], columns: list[str], has_header: bool
+) -> Iterator[Record]:
+    keys: dict[str, None] = {}
+    for number, column in enumerate(columns, 1):
+        keys[column if column and column not in keys else f"{column} (column {number})".strip()] = None
+    for row in rows:
+        if has_header and len(columns) > 1 and row.cells == columns:
+            warnings.warn(f"{name}, {unit} {row.line}: skipped, as it repeats the header.", DataWarning, 2)
+        else:
+            yield Record(dict(zip(keys, row.cells, strict=True)), row.line)
