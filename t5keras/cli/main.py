@@ -79,6 +79,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     args, unknown = parser.parse_known_args(argv or ["--help"])
+    if unknown and chosen is None:
+        raise InputError(f"{unknown[0]!r} comes before the command. Put the command first.")
     if unknown:
         flags = re.findall(r"--[a-z][a-z-]*", command.format_usage())
         hint = suggest(unknown[0].partition("=")[0], flags)

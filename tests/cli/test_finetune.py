@@ -1,0 +1,161 @@
+import re
+import shutil
+
+import keras
+import pytest
+
+import t5keras
+from t5keras.cli.main import main
+from t5keras.experiments.progress import Progress
+from t5keras.presets.load import open_preset
+
+ROWS = [
+    ("apple", "red", "fruit"),
+    ("oak", "tall", "tree"),
+    ("pear", "ripe", "fruit"),
+    ("pine", "old", "tree"),
+]
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    keras.utils.set_random_seed(0)
+    config = t5keras.T5Config(d_model=32, d_ff=64, d_kv=8, num_heads=2, num_layers=1)
+    t5keras.T5(config, t5keras.Tokenizer.from_preset("t5-small")).save_to_preset(folder)
+    return folder
+
+
+@pytest.fixture
+def finetune(tiny, tmp_path, monkeypatch, capsys):
+    """Runs the command in a folder with a train.csv, and returns its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.csv").write_text("\n".join(map(",".join, [("input", "look", "target"), *ROWS])))
+
+    def run(*flags):
+        usual = ["--model", str(tiny), "--train", "train.csv", "--model-dir", "out"]
+        return main(["finetune", *usual, *flags]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def no_model_loads(monkeypatch):
+    monkeypatch.setattr(t5keras.T5, "from_preset", lambda *_, **__: pytest.fail("The model was loaded."))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_model_learns_a_file_and_is_served_as_it_was_trained(finetune, capsys):
+    status, out, err = finetune(
+        *("--template", "sort {look} {input}", "--validation", "train.csv", "--input-length", "40"),
+        *("--epochs", "30", "--batch-size", "2", "--learning-rate", "0.05"),
+    )
+    assert status == 0, err
+    assert re.fullmatch(
+        r"Exact match before: 0.0%\nExact match after:  100.0% \(epoch \d+\)\nSaved the model to out\n", out
+    )
+    assert "'sort red apple' -> 'fruit'" in err
+    assert re.search(r"^epoch 2/30  step 4/60  loss .* exact match .* \d+:\d\d left$", err, re.MULTILINE)
+    assert "warning" not in err
+
+    settings = open_preset("out").settings
+    assert (settings.template, settings.input_length) == ("sort {look} {input}", 40)
+    assert main(["predict", "--model", "out", "--input", "train.csv"]) == 0
+    assert capsys.readouterr().out.split() == [target for *_, target in ROWS]
+
+
+def test_a_seed_repeats_a_run_of_exactly_the_steps_asked_for(finetune, tmp_path):
+    weights = []
+    for seed in "112":
+        status, out, err = finetune("--steps", "3", "--batch-size", "3", "--seed", seed, "--overwrite")
+        assert (status, out) == (0, "Saved the model to out\n")
+        assert err.splitlines()[-1].startswith("epoch 2/2  step 3/3 ")
+        weights.append((tmp_path / "out/model.safetensors").read_bytes())
+    assert weights[0] == weights[1] != weights[2]
+
+
+def test_a_model_is_tuned_further_in_place_with_its_template_and_new_characters(finetune, tmp_path):
+    assert finetune("--steps", "1", "--prefix", "sort:", "--dtype", "mixed_bfloat16")[0] == 0
+    (tmp_path / "out/notes.txt").write_text("mine")
+    (tmp_path / "train.csv").write_text("input,target\napple,{fruit}\n")
+    status, _, err = finetune("--steps", "1", "--model", "out", "--overwrite", "--add-tokens")
+    assert status == 0, err
+    assert "warning" not in err
+    preset = open_preset("out")
+    assert preset.settings.template == "sort: {text}"
+    assert preset.tokenizer.decode(preset.tokenizer.encode("{fruit}")) == "{fruit}"
+    assert (tmp_path / "out/notes.txt").read_text() == "mine"
+
+
+def test_a_run_that_diverges_stops_and_leaves_the_old_model(finetune, tiny, tmp_path):
+    shutil.copytree(tiny, tmp_path / "out")
+    status, out, err = finetune("--learning-rate", "1e30", "--overwrite")
+    assert (status, out) == (2, "")
+    assert re.search(r"error: The loss became (nan|inf) at step \d.*Lower --learning-rate", err)
+    assert contents(tmp_path / "out") == contents(tiny)
+
+
+def test_an_interrupted_run_leaves_no_folder(finetune, tmp_path, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Progress, "on_train_batch_end", interrupt)
+    assert finetune()[0] == 130
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_model_that_another_run_saved_meanwhile_is_kept(finetune, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(Progress, "on_train_end", lambda *_: shutil.copytree(tiny, tmp_path / "out"))
+    assert finetune("--steps", "1")[0] == 2
+    assert contents(tmp_path / "out") == contents(tiny)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--train", "missing.csv"], "missing.csv"),
+        (["--train", "bad.csv"], "bad.csv, line 3"),
+        (["--validation", "bad.csv"], "bad.csv, line 3"),
+        (["--target-column", "answer"], "answer"),
+        (["--template", "{look} {smell}"], "smell"),
+        (["--model", "t5-smal"], "Did you mean 't5-small'?"),
+        (["--epochs", "0"], "--epochs must be"),
+        (["--epochs", "1", "--steps", "1"], "not both"),
+        (["--batch-size", "-1"], "--batch-size must be"),
+        (["--input-length", "1"], "--input-length must be"),
+        (["--learning-rate", "nan"], "--learning-rate must be"),
+        (["--validation-fraction", "10"], "--validation-fraction must be"),
+        (["--validation-fraction", "0.5", "--validation", "train.csv"], "not both"),
+        (["--model-dir", "train.csv"], "train.csv is not a folder"),
+        (["--model-dir", "train.csv/out"], "train.csv is not a folder"),
+        (["--model-dir", ""], "--model-dir must be a folder"),
+    ],
+)
+def test_bad_input_gets_one_message_before_anything_starts(finetune, no_model_loads, tmp_path, flags, words):
+    (tmp_path / "bad.csv").write_text("input,target\na,b\nc,d,e\n")
+    status, out, err = finetune(*flags)
+    assert (status, out) == (2, "")
+    assert words in err
+    assert err.count("\n") == 1
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_finished_model_is_replaced_only_when_asked(finetune, no_model_loads, tiny, tmp_path):
+    shutil.copytree(tiny, tmp_path / "out")
+    status, _, err = finetune()
+    assert status == 2
+    assert "--overwrite" in err
+    assert contents(tmp_path / "out") == contents(tiny)
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", "config.json"])
+def test_a_folder_of_other_things_is_refused_even_with_overwrite(finetune, no_model_loads, tmp_path, name):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / name).write_text('{"port": 80}')
+    status, _, err = finetune("--overwrite")
+    assert status == 2
+    assert f"such as {name}, and no T5 model" in err
+    assert contents(tmp_path / "out") == {name: b'{"port": 80}'}

@@ -1,0 +1,68 @@
+"""What a run decides before it loads a model."""
+
+import pytest
+
+from t5keras.errors import InputError
+from t5keras.experiments.plan import make_plan
+from t5keras.experiments.recipe import Recipe
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def make(rows, **options):
+        train = tmp_path / "train.csv"
+        train.write_text("\n".join(["input,target", *rows]), encoding="utf-8")
+        return make_plan(
+            Recipe(model="t5-small", model_dir=str(tmp_path / "out"), train=str(train), **options)
+        )
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("examples", "options", "expected"),
+    [
+        (8000, {}, (3, 3000)),
+        (240, {}, (10, 300)),
+        (9, {}, (20, 40)),
+        (17, {"epochs": 2}, (2, 6)),
+        (17, {"steps": 7}, (3, 7)),
+        (17, {"steps": 1, "batch_size": 32}, (1, 1)),
+    ],
+)
+def test_epochs_and_steps_follow_from_each_other(examples, options, expected):
+    assert Recipe(model="m", model_dir="d", train="t", **options).schedule(examples) == expected
+
+
+def test_a_held_out_fraction_shares_no_input_with_training(plan):
+    made = plan([f"text {index % 20},label {index % 20}" for index in range(60)], validation_fraction=0.25)
+    assert (len(made.train.inputs), len(made.validation.inputs)) == (45, 15)
+    assert not set(made.train.inputs) & set(made.validation.inputs)
+    assert [text.replace("text", "label") for text in made.validation.inputs] == made.validation.targets
+
+
+def test_the_seed_chooses_the_held_out_rows(plan):
+    rows = [f"text {index},yes" for index in range(40)]
+    first, again, other = (plan(rows, validation_fraction=0.25, seed=seed).validation for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_a_fraction_holds_out_at_least_one_row_and_never_all(plan):
+    assert len(plan(["a,x", "b,y"], validation_fraction=0.01).validation.inputs) == 1
+    with pytest.raises(InputError, match="leaves none to train on"):
+        plan(["a,x", "b,y"], validation_fraction=0.9)
+
+
+@pytest.mark.parametrize(
+    ("words", "options", "expected"), [(1, {}, 16), (29, {}, 60), (29, {"target_length": 20}, 20)]
+)
+def test_the_output_limit_suits_the_targets(plan, words, options, expected):
+    made = plan(["a,the", "b," + "the " * words], **options)  # One token a word, and EOS.
+    assert made.settings.decoding.max_length == expected
+
+
+def test_missing_characters_and_the_line_breaks_of_targets_are_added_when_asked(plan):
+    rows = ['a < b,"{x\ny}"']
+    assert plan(rows, add_tokens=True).new_tokens == ["<", "{", "}", "\n"]
+    with pytest.warns(UserWarning):
+        assert plan(rows).new_tokens == []
