@@ -49,10 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     template, labels = chosen_template(args), _labels(args.labels)
     _check_options(args)
-    total = None
-    # The model's own template may name columns that are not found without it.
-    with contextlib.suppress(*([] if template else [ColumnError])):
+    try:
         total = _count(args, template)
+    except ColumnError:
+        if template or args.input_column is not None:
+            raise
+        total = None  # The model's own template may yet name the columns.
 
     results = ["prediction", "probability"] if labels else ["prediction"]
     with open_output(args.output, ["inputs", *results], plain=results) as write:
@@ -148,7 +150,7 @@ def _count(args: argparse.Namespace, template: Template | None) -> int | None:
     if path is not None and not can_reread(path):
         return None
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DataWarning)  # The reading that counts will give them.
+        warnings.simplefilter("ignore", DataWarning)  # They come once, from the last reading.
         return sum(1 for _ in _examples(args, template))
 
 

@@ -57,6 +57,8 @@ def _fitness(head: Sequence[str], delimiter: str, usual: str, wanted: Wanted) ->
         return ()
     header = find_header(sample, wanted)
     width, names = len(header.cells), count_names(header, wanted)
+    if usual == "\t" != delimiter and not names:  # Commas in prose are no reason to doubt the tab.
+        return ()
     even = sum(len(row.cells) == width for row in sample) / len(sample)
     if delimiter == "\t" and width == 1:  # A single column is read with CSV's quoting, unless it is a TSV.
         even = float(usual == "\t")

@@ -132,7 +132,8 @@ def _skip_blanks(rows: Iterable[Row], width: int, delimiter: str | None) -> Iter
     blanks: list[int] = []
     for row in rows:
         # A CSV writer marks a single empty text as `""`, which gives one cell where a blank line gives none.
-        if any(map(str.strip, row.cells)) or (width == 1 and delimiter == "," and row.cells == [""]):
+        marked = width == 1 and row.cells == [""] and delimiter not in (None, "\t")
+        if marked or any(map(str.strip, row.cells)):
             yield from (Row(line, [""]) for line in blanks)
             blanks.clear()
             yield row
@@ -154,7 +155,7 @@ def _fit(
             mark = {",": "comma", ";": "semicolon", "\t": "tab"}.get(delimiter, f"'{delimiter}'")
             expected = "the header has" if has_header else "a file with no header needs"
             if count < width:
-                remedy = f"Add the missing {mark}, or put quotes around a text that contains a line break."
+                remedy = f"Add the missing {mark}, quote a text that has a line break, or remove a note."
             elif delimiter == "\t":
                 remedy = "Replace a tab inside a text with a space."
             else:

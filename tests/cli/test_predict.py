@@ -1,0 +1,163 @@
+"""The command around a stand-in model, which answers with its input in capitals."""
+
+import csv
+import io
+import json
+import sys
+
+import numpy as np
+import pytest
+
+import t5keras
+from t5keras.cli.main import main
+from t5keras.text import cuts
+from t5keras.text.template import Template
+
+
+class Shouter:
+    def __init__(self):
+        self.template, self.loads, self.calls = None, [], []
+
+    def from_preset(self, name, dtype=None):
+        self.loads.append((name, dtype))
+        return self
+
+    def generate(self, inputs, **options):
+        self.calls.append((inputs, options))
+        cuts.report("inputs", 512, inputs.count("too long"), len(inputs))
+        return [Template(self.template or "{text}").render(example).upper() for example in inputs]
+
+    def classify(self, inputs, labels, verbose):
+        return np.array(
+            [[0.75 if label in text else 0.125 for label in labels] for text in inputs], "float32"
+        )
+
+
+@pytest.fixture
+def model(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(vars(t5keras), "T5", Shouter())
+    return t5keras.T5
+
+
+@pytest.fixture
+def predict(model, capsys):
+    def run(*words):
+        status = main(["predict", "--model", "m", *words])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_each_text_gives_one_line(predict):
+    assert predict("a", "", "two\nlines") == (0, "A\n\nTWO LINES\n", "")
+
+
+def test_empty_lines_keep_their_place_and_never_reach_the_model(predict, model, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"\na\r\n \nb")))
+    assert predict("--prefix", "say:") == (0, "\nSAY: A\n\nSAY: B\n", "")
+    assert [inputs for inputs, _ in model.calls] == [["a", "b"]]
+
+
+def test_the_models_own_template_finds_its_columns(predict, model, tmp_path):
+    model.template = "{subject}/{detail}"
+    (tmp_path / "a.csv").write_text("Detail;Subject\nb;a\n")
+    assert predict("--input", "a.csv") == (0, "A/B\n", "")
+    assert predict("--input", "a.csv", "--template", "{detail}!") == (0, "B!\n", "")
+
+
+def test_one_text_cannot_fill_the_models_two_fields(predict, model):
+    model.template = "{subject}/{detail}"
+    status, _, err = predict("a")
+    assert status == 2
+    assert "needs subject, detail" in err
+
+
+def test_only_the_options_that_are_given_reach_the_model(predict, model):
+    predict("a", "--top-k=5", "--max_length=9", "--seed=3", "--batch-size=2", "--dtype=mixed_bfloat16")
+    assert model.loads == [("m", "mixed_bfloat16")]
+    assert model.calls == [
+        (["a"], {"top_k": 5, "max_length": 9, "seed": 3, "batch_size": 2, "verbose": "auto"})
+    ]
+
+
+def test_a_long_job_goes_in_chunks_with_seeds_of_their_own(predict, model, tmp_path):
+    (tmp_path / "a.txt").write_text("".join(f"x{number}\n" for number in range(3000)))
+    _, out, _ = predict("--input", "a.txt", "--temperature=1", "--seed=7")
+    assert out.split() == [f"X{number}" for number in range(3000)]
+    assert max(len(inputs) for inputs, _ in model.calls) <= 1000
+    assert len({options["seed"] for _, options in model.calls}) == len(model.calls)
+    assert {options["verbose"] for _, options in model.calls} == {0}
+
+
+def test_a_long_job_has_one_bar_and_one_notice_of_cuts(predict, tmp_path, monkeypatch):
+    (tmp_path / "a.txt").write_text("too long\nshort\n" * 1000)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    _, _, err = predict("--input", "a.txt")
+    assert "2000/2000" in err
+    assert err.count("warning:") == err.count("1,000 of 2,000 inputs") == 1
+
+
+def test_a_terminal_gets_each_answer_before_its_next_line_is_read(predict, model, monkeypatch):
+    typed, answered = [b"a\n", b"b\n", b""], []
+
+    class Terminal(io.RawIOBase):
+        def readable(self):
+            return True
+
+        isatty = readable
+
+        def readinto(self, buffer):
+            answered.append(len(model.calls))
+            line = typed.pop(0)
+            buffer[: len(line)] = line
+            return len(line)
+
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(Terminal())))
+    assert predict()[:2] == (0, "A\nB\n")
+    assert answered == [0, 1, 2]
+
+
+def test_labels_come_with_their_probability(predict):
+    result = predict("my login", "bills, fees", "--labels", '"bills, fees", login,other')
+    assert result == (0, "login\t0.7500\nbills, fees\t0.7500\n", "")
+
+
+def test_output_files_pair_each_input_with_its_result(predict, tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\n=é,x\n", "utf-8")
+    assert predict("--input", "a.csv", "--output", "b.jsonl") == (0, "", "")
+    assert json.loads((tmp_path / "b.jsonl").read_bytes()) == {
+        "inputs": "=é",
+        "targets": "x",
+        "prediction": "=É",
+    }
+    predict("--input", "a.csv", "--output", "b.csv", "--labels", "a,é")
+    rows = csv.reader((tmp_path / "b.csv").read_text("utf-8-sig").splitlines())
+    assert list(rows) == [["inputs", "targets", "prediction", "probability"], ["'=é", "x", "é", "0.75"]]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--input missing.csv", "no such file"),
+        ("--input faulty.csv", "line 5002: 3 fields"),
+        ("--input good.csv --input-column txt", "Did you mean 'text'?"),
+        ("--input good.csv --template {a}{b}", "no column 'a'"),
+        ("--input good.csv --output ./good.csv", "is the input"),
+        ("a --input good.csv", "both TEXT and --input"),
+        ("a --input-column text", "TEXT has no columns"),
+        ("a --output no/b.csv", "no folder"),
+        ("a --num-beams 0", "num_beams must be"),
+        ("a --num-beams 4 --top-k 3", "does not sample"),
+        ("a --batch-size 0", "--batch-size must be"),
+        ("a --labels one", "two or more"),
+        ("a --labels a,b --num-beams 2", "leave out --num-beams"),
+    ],
+)
+def test_bad_input_is_refused_before_the_model_loads(predict, model, tmp_path, words, message):
+    (tmp_path / "good.csv").write_text("text,id\na,1\n")
+    (tmp_path / "faulty.csv").write_text("text,id\n" + "a,1\n" * 5000 + "a, b,2\n")
+    status, out, err = predict(*words.split())
+    assert (status, out, model.loads) == (2, "", [])
+    assert message in err
+    assert (tmp_path / "good.csv").read_text() == "text,id\na,1\n"
