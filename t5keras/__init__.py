@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from t5keras.t5 import T5 as T5
     from t5keras.text.tokenizer import Tokenizer as Tokenizer
     from t5keras.training.adafactor import Adafactor as Adafactor
+    from t5keras.training.loss import CrossEntropy as CrossEntropy
     from t5keras.training.schedules import InverseSquareRoot as InverseSquareRoot
     from t5keras.training.schedules import WarmupConstant as WarmupConstant
 
 _MODULES = {
     "Adafactor": "training.adafactor",
+    "CrossEntropy": "training.loss",
     "DataWarning": "errors",
     "InputError": "errors",
     "InverseSquareRoot": "training.schedules",

@@ -1,0 +1,203 @@
+"""Turns whatever `fit` and `evaluate` are given into batches of the model's features."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from t5keras.config import T5Config
+from t5keras.data import features, packing
+from t5keras.data.features import Features
+from t5keras.data.string_tensors import TensorEncoder
+from t5keras.data.strings import TextEncoder
+from t5keras.errors import InputError
+from t5keras.settings import whole_number
+
+DEFAULT_BATCH_SIZE = 32  # Keras's.
+
+
+@dataclasses.dataclass(frozen=True)
+class InMemory:
+    """Examples held in memory, which can be counted, split and shuffled."""
+
+    indices: np.ndarray
+    gather: Callable[[tf.Tensor], Features]
+
+    def split(self, fraction: float) -> tuple["InMemory", "InMemory"]:
+        """Holds out the last examples, as Keras's `validation_split` does."""
+        kept = int(len(self.indices) * (1 - fraction))
+        if not 0 < kept < len(self.indices):
+            raise InputError(
+                f"validation_split={fraction} of {len(self.indices)} examples leaves one part empty."
+            )
+        return InMemory(self.indices[:kept], self.gather), InMemory(self.indices[kept:], self.gather)
+
+
+class Batcher:
+    """Prepares the data of one call to `fit` or `evaluate`.
+
+    Args:
+        config: The model's shape, which decides the features.
+        text_encoder: Returns the model's way with text; called only if there is text.
+        few_shapes: Pad to a few shapes for XLA, instead of packing.
+    """
+
+    def __init__(self, config: T5Config, text_encoder: Callable[[], TextEncoder], few_shapes: bool = False):
+        self._config, self._text_encoder, self._few_shapes = config, text_encoder, few_shapes
+        self._tensor_encoder: TensorEncoder | None = None
+
+    def read(self, x: Any, y: Any = None, sample_weight: Any = None) -> "InMemory | tf.data.Dataset":
+        """Checks and tokenizes what is in memory; a data set passes through."""
+        if isinstance(x, tf.data.Dataset):
+            if y is not None or sample_weight is not None:
+                raise InputError(
+                    "A data set brings its own targets and weights: leave out y and sample_weight."
+                )
+            return x
+        if _are_features(x):
+            return self._read_features(
+                dict(x) if y is None else {**x, "decoder_target_tokens": y}, sample_weight
+            )
+        if y is None:
+            raise InputError(
+                "Targets are missing. Pass two lists of strings, inputs and targets; or a tf.data.Dataset of "
+                "(input, target) strings, or of seqio's model features."
+            )
+        inputs, targets = (_ragged(ids) for ids in self._text_encoder().pairs(x, y))
+        count = int(inputs.nrows())
+        weights = _example_weights(sample_weight, count)
+
+        def gather(indices: tf.Tensor) -> Features:
+            pairs = (tf.gather(ids, indices).to_tensor() for ids in (inputs, targets))
+            return features.from_pairs(self._config, *pairs, tf.gather(weights, indices))
+
+        return InMemory(np.arange(count), gather)
+
+    def batches(
+        self,
+        data: "InMemory | tf.data.Dataset",
+        batch_size: int | None,
+        seed: int | None = None,
+        repeat: bool = False,
+    ) -> tf.data.Dataset:
+        """Returns batches of features. Examples in memory are shuffled if there is a seed, and may repeat."""
+        batch_size = whole_number("batch_size", DEFAULT_BATCH_SIZE if batch_size is None else batch_size)
+        if isinstance(data, InMemory):
+            indices = tf.data.Dataset.from_tensor_slices(data.indices)
+            indices = (indices if seed is None else indices.shuffle(len(data.indices), seed)).batch(
+                batch_size
+            )
+            dataset = _map(indices.repeat() if repeat else indices, data.gather)
+        else:
+            dataset = self._from_dataset(data, batch_size)
+        return _map(dataset, self._lay_out).prefetch(2)
+
+    def report_cuts(self) -> None:
+        """Tells of what was cut so far in data sets, where that is known only once they are read."""
+        if self._tensor_encoder is not None:
+            self._tensor_encoder.report()
+
+    def _lay_out(self, batch: Features) -> Features:
+        if self._few_shapes:
+            return packing.pad_to_few_shapes(batch)
+        return batch if "decoder_segment_ids" in batch else packing.pack(batch)
+
+    def _read_features(self, arrays: Mapping[str, Any], sample_weight: Any) -> InMemory:
+        features.check(self._config, arrays)
+        shapes = {name: np.shape(arrays[name]) for name in features.NAMES if name in arrays}
+        if any(len(shape) != 2 for shape in shapes.values()) or len({s[0] for s in shapes.values()}) > 1:
+            raise InputError(f"Each feature must be [examples, length], but the shapes are {shapes}.")
+        tensors = features.complete({name: tf.convert_to_tensor(arrays[name]) for name in shapes})
+        count = shapes["decoder_target_tokens"][0]
+        tensors["decoder_loss_weights"] *= _example_weights(sample_weight, count)[:, None]
+        if "decoder_segment_ids" in tensors:
+            rows = [
+                packing.unpack({name: value[row] for name, value in tensors.items()}) for row in range(count)
+            ]
+            tensors = {
+                name: tf.concat([tf.RaggedTensor.from_tensor(row[name]) for row in rows], axis=0).to_tensor()
+                for name in rows[0]
+            }
+        indices = np.arange(len(tensors["decoder_target_tokens"]))
+        return InMemory(
+            indices, lambda rows: {name: tf.gather(value, rows) for name, value in tensors.items()}
+        )
+
+    def _from_dataset(self, dataset: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
+        spec = dataset.element_spec
+        if isinstance(spec, tuple) and len(spec) in (2, 3) and _are_features(spec[0]):
+            names = ("decoder_target_tokens", "decoder_loss_weights")
+            dataset = _map(dataset, lambda x, *rest: {**x, **dict(zip(names, rest, strict=False))})
+        if _are_features(dataset.element_spec):
+            return self._from_features(dataset, batch_size)
+        if isinstance(spec, Mapping) and {"inputs", "targets"} <= spec.keys():
+            dataset = _map(dataset, lambda example: (example["inputs"], example["targets"]))
+        return self._from_pairs(dataset, batch_size)
+
+    def _from_features(self, dataset: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
+        spec = dataset.element_spec
+        features.check(self._config, spec)
+        dataset = _map(
+            dataset, lambda example: {name: example[name] for name in features.NAMES if name in spec}
+        )
+        if _rank(spec["decoder_target_tokens"], (1, 2)) == 1:
+            if "decoder_segment_ids" in spec:
+                dataset = _map(dataset, packing.unpack).unbatch()
+            dataset = dataset.padded_batch(batch_size)
+        return _map(dataset, features.complete)
+
+    def _from_pairs(self, dataset: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
+        spec = dataset.element_spec
+        if not isinstance(spec, tuple) or len(spec) not in (2, 3) or isinstance(spec[1], Mapping | tuple):
+            raise InputError(
+                f"The data set must hold (input, target) strings, or seqio's model features, but holds {spec}."
+            )
+        is_text = spec[1].dtype == tf.string
+        if any((part.dtype == tf.string) != is_text for part in tf.nest.flatten(spec[0])[:1]):
+            raise InputError(
+                f"The data set's inputs and targets must both be strings, but it holds {spec[:2]}. "
+                "T5 reads and writes text: map labels to their names."
+            )
+        if _rank(spec[1], (0, 1, 2) if is_text else (1, 2)) == (0 if is_text else 1):
+            dataset = dataset.batch(batch_size) if is_text else dataset.padded_batch(batch_size)
+        encoder = self._tensor_encoder = self._tensor_encoder or TensorEncoder(self._text_encoder())
+
+        def encode(inputs: Any, targets: tf.Tensor, weights: Any = 1.0) -> Features:
+            pairs = encoder.encode(inputs, "inputs"), encoder.encode(targets, "targets")
+            return features.from_pairs(self._config, *pairs, weights)
+
+        return _map(dataset, encode)
+
+
+def _map(dataset: tf.data.Dataset, function: Callable) -> tf.data.Dataset:
+    # AutoGraph has nothing to convert here. It would cost seconds, and bury an InputError in its own text.
+    return dataset.map(tf.autograph.experimental.do_not_convert(lambda *parts: function(*parts)))
+
+
+def _are_features(value: Any) -> bool:
+    return isinstance(value, Mapping) and any(name in value for name in features.NAMES)
+
+
+def _rank(spec: tf.TensorSpec, allowed: tuple[int, ...]) -> int:
+    if spec.shape.rank not in allowed:
+        raise InputError(
+            f"The data set's targets have the shape {spec.shape}, which is neither one example nor a batch. "
+            "If the shape is unknown, state it with tf.ensure_shape."
+        )
+    return int(spec.shape.rank)
+
+
+def _ragged(sequences: list[list[int]]) -> tf.RaggedTensor:
+    ids = np.fromiter((token for ids in sequences for token in ids), "int32")
+    return tf.RaggedTensor.from_row_lengths(ids, np.array([len(ids) for ids in sequences], "int64"))
+
+
+def _example_weights(sample_weight: Any, count: int) -> tf.Tensor:
+    if count == 0:
+        raise InputError("There are no examples.")
+    weights = np.ones(count) if sample_weight is None else np.asarray(sample_weight)
+    if weights.shape != (count,):
+        raise InputError(f"sample_weight needs one number for each of {count} examples, not {weights.shape}.")
+    return tf.constant(weights, tf.float32)

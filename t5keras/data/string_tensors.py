@@ -1,0 +1,87 @@
+"""From strings in a `tf.data` pipeline to token ids."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from t5keras.data.strings import TextEncoder
+from t5keras.errors import InputError
+from t5keras.text import cuts
+
+
+class TensorEncoder:
+    """Does in a graph what a `TextEncoder` does in Python.
+
+    Only a batch with a cut or an `<unk>` calls back into Python, to note it for the user.
+    """
+
+    def __init__(self, encoder: TextEncoder) -> None:
+        self._encoder = encoder
+        self._limits = {"inputs": encoder.settings.input_length, "targets": encoder.settings.target_length}
+        # Digests, so that an example counts once however many epochs it comes round in.
+        self._cut: dict[str, set[bytes]] = {kind: set() for kind in self._limits}
+        self._reported = dict.fromkeys(self._limits, 0)
+
+    def encode(self, batch: Any, kind: str) -> tf.Tensor:
+        """Turns a batch of `inputs` or `targets`, as strings or as ids, into ids padded with 0."""
+        if isinstance(batch, Mapping) or batch.dtype == tf.string:
+            ids = self._tokenize(self._render(batch) if kind == "inputs" else batch)
+        else:
+            ids = batch.to_tensor() if isinstance(batch, tf.RaggedTensor) else batch
+            ids = tf.maximum(tf.cast(ids, tf.int32), 0)
+
+        def note(rows: np.ndarray) -> None:
+            self._cut[kind].update(hashlib.sha1(row[row > 0].tobytes()).digest()[:8] for row in rows)
+
+        limit = self._limits[kind]
+        too_long = tf.reduce_any(ids[:, limit:] > 0, axis=1)
+        with tf.control_dependencies([_call_back(note, ids, too_long)]):
+            ids = ids[:, :limit]
+        is_last = tf.range(tf.shape(ids)[1]) == limit - 1
+        return tf.where(too_long[:, None] & is_last, self._encoder.tokenizer.eos_id, ids)
+
+    def report(self) -> None:
+        """Tells the user of the cuts so far, if there are new ones."""
+        for kind, digests in self._cut.items():
+            if len(digests) > self._reported[kind]:
+                self._reported[kind] = len(digests)
+                cuts.report(kind, self._limits[kind], len(digests))
+
+    def _render(self, batch: Any) -> tf.Tensor:
+        template = self._encoder.template
+        if template is not None:
+            return template.render_tf(batch)
+        if isinstance(batch, Mapping):
+            raise InputError(
+                f"The data set's inputs have the fields {', '.join(batch)}, but the model has no template "
+                "to join them. Give it strings, or set model.template."
+            )
+        return batch
+
+    def _tokenize(self, texts: tf.Tensor) -> tf.Tensor:
+        tokenizer = self._encoder.tokenizer
+        texts = tf.reshape(texts, [-1])
+        ids = tokenizer.encode_tf(texts).to_tensor()
+
+        def note(rows: np.ndarray) -> None:
+            tokenizer.report_unknown([row.decode(errors="replace") for row in rows])
+
+        with tf.control_dependencies(
+            [_call_back(note, texts, tf.reduce_any(ids == tokenizer.unk_id, axis=1))]
+        ):
+            return tf.identity(ids)
+
+
+def _call_back(note: Any, rows: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
+    def call(values: np.ndarray) -> bool:
+        note(values)
+        return True
+
+    return tf.cond(
+        tf.reduce_any(chosen),
+        lambda: tf.numpy_function(call, [tf.boolean_mask(rows, chosen)], tf.bool),
+        lambda: tf.constant(False),
+    )

@@ -1,0 +1,105 @@
+"""From a user's Python strings to token ids."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from t5keras.errors import InputError
+from t5keras.settings import Settings
+from t5keras.text import cuts
+from t5keras.text.template import Template
+from t5keras.text.tokenizer import Tokenizer
+
+Text = str | Mapping[str, Any]  # A mapping holds the fields of a template.
+
+
+def as_list(values: Any, name: str) -> list[Any]:
+    """Returns the examples in a list, an array, a tensor, a pandas column or table, or a dict of columns."""
+    if hasattr(values, "columns") and hasattr(values, "to_dict"):
+        return list(values.to_dict("records"))
+    if isinstance(values, Mapping):
+        columns = [as_list(column, f"{name}[{key!r}]") for key, column in values.items()]
+        if len({len(column) for column in columns}) > 1:
+            raise InputError(f"The columns of {name} differ in length: {[len(c) for c in columns]}.")
+        return [dict(zip(values, row, strict=True)) for row in zip(*columns, strict=True)]
+    if hasattr(values, "numpy"):
+        values = values.numpy()
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise InputError(f"{name} must be a list of strings, not {type(values).__name__}.")
+    return [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values]
+
+
+def is_one_example(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return all(isinstance(field, str) or not isinstance(field, Iterable) for field in value.values())
+    return isinstance(value, str)
+
+
+def pad(sequences: Sequence[Sequence[int]], length: int = 0) -> np.ndarray:
+    """Returns int32 `[sequences, at least length]`, padded with 0."""
+    padded = np.zeros((len(sequences), max([length, *map(len, sequences)])), "int32")
+    for row, ids in zip(padded, sequences, strict=True):
+        row[: len(ids)] = ids
+    return padded
+
+
+@dataclasses.dataclass(frozen=True)
+class TextEncoder:
+    """Applies a model's template, tokenizer and lengths."""
+
+    tokenizer: Tokenizer
+    settings: Settings
+
+    @property
+    def template(self) -> Template | None:
+        return None if self.settings.template is None else Template(self.settings.template)
+
+    def inputs(self, examples: Sequence[Text]) -> list[list[int]]:
+        template, texts = self.template, []
+        for index, example in enumerate(examples):
+            if isinstance(example, Mapping) and template is None:
+                raise InputError(
+                    f"inputs[{index}] has the fields {', '.join(map(str, example))}, but the model has no "
+                    "template to join them. Pass strings, or set model.template."
+                )
+            if not isinstance(example, Mapping):
+                _check_string(example, "inputs", index)
+            texts.append(str(example) if template is None else template.render(example))
+        return cuts.cut(self.tokenizer.encode_batch(texts), self.settings.input_length, "inputs")
+
+    def targets(self, texts: Sequence[str], name: str = "targets") -> list[list[int]]:
+        for index, text in enumerate(texts):
+            _check_string(text, name, index)
+        return cuts.cut(
+            self.tokenizer.encode_batch(list(map(str, texts))), self.settings.target_length, "targets"
+        )
+
+    def labels(self, labels: Sequence[str]) -> list[list[int]]:
+        if not labels:
+            raise InputError("There are no labels to choose from.")
+        encoded = self.targets(labels, "labels")
+        seen: dict[tuple[int, ...], str] = {}
+        for label, ids in zip(labels, encoded, strict=True):
+            if tuple(ids) in seen:
+                raise InputError(
+                    f"The labels {seen[tuple(ids)]!r} and {label!r} are the same tokens, so the model cannot tell "
+                    "them apart. Rename one, or add the characters that the vocabulary lacks with add_tokens."
+                )
+            seen[tuple(ids)] = label
+        return encoded
+
+    def pairs(self, inputs: Any, targets: Any) -> tuple[list[list[int]], list[list[int]]]:
+        inputs, targets = as_list(inputs, "inputs"), as_list(targets, "targets")
+        if len(inputs) != len(targets):
+            raise InputError(f"There are {len(inputs):,} inputs but {len(targets):,} targets.")
+        return self.inputs(inputs), self.targets(targets)
+
+
+def _check_string(value: Any, name: str, index: int) -> None:
+    if not isinstance(value, str):
+        raise InputError(
+            f"{name}[{index}] is {repr(value)[:60]} ({type(value).__name__}), not a string. T5 reads and "
+            "writes text: turn labels and numbers into strings, and fill or drop missing values."
+        )

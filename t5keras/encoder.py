@@ -1,0 +1,107 @@
+"""T5's encoder alone."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from t5keras import storage
+from t5keras.config import T5Config
+from t5keras.data.reads_text import ReadsText
+from t5keras.data.strings import as_list, pad
+from t5keras.errors import InputError
+from t5keras.layers import Embedding, Stack, fully_visible_mask
+from t5keras.layers.base import Tensor, blank_weights
+from t5keras.models.weights import named_weights
+from t5keras.presets import keras_config
+from t5keras.presets.load import open_preset
+from t5keras.settings import Settings
+from t5keras.text.tokenizer import Tokenizer
+
+
+@keras.saving.register_keras_serializable(package="t5keras")
+class T5Encoder(ReadsText, keras.Model):
+    """Turns token ids `[batch, length]`, padded with 0, into vectors `[batch, length, d_model]`.
+
+    ```python
+    encoder = T5Encoder.from_preset("t5-small")
+    ids = keras.Input((None,), dtype="int32")
+    pooled = keras.layers.GlobalAveragePooling1D()(encoder(ids))   # Keras's mask keeps padding out.
+    classifier = keras.Model(ids, keras.layers.Dense(3)(pooled))
+    classifier.predict(encoder.tokenize(["That is good."]))
+    ```
+
+    It also takes a dict with `encoder_input_tokens` and, for packed rows, `encoder_segment_ids`.
+    """
+
+    def __init__(
+        self,
+        config: T5Config,
+        tokenizer: Tokenizer | None = None,
+        settings: Settings | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{**kwargs, "autocast": False})
+        self._take_text(config, tokenizer, settings)
+        if not config.has_encoder:
+            raise InputError(f"The {config.architecture} architecture has no encoder.")
+        self.config = config
+        inherited = {"dtype": self.dtype_policy, "trainable": self.trainable}
+        self.embedding = Embedding(config, name="embedding", **inherited)
+        self.stack = Stack(config, config.num_layers, name="encoder", **inherited)
+        self.build()
+
+    def build(self, _: Any = None) -> None:
+        if not self.stack.built:
+            self.embedding.build()
+            self.stack.build()
+
+    @classmethod
+    def from_preset(cls, preset: storage.Path, dtype: Any = None, **kwargs: Any) -> "T5Encoder":
+        """Loads the encoder of any preset that `T5.from_preset` takes. `kwargs` are Keras's, such as `name`."""
+        source = open_preset(preset)
+        shared = source.config.architecture == "shared"
+        source.check(only_encoder=not shared)
+        with blank_weights():
+            model = cls(source.config, source.tokenizer, source.settings, dtype=dtype, **kwargs)
+        weights = named_weights(model, model.embedding)
+        if not shared:
+            source.load_into(weights, only_encoder=True)
+            return model
+        for name, tensor in source.tensors():  # The one stack is stored as the decoder.
+            if (weight := weights.get(name.replace("decoder/", "encoder/"))) is not None:
+                weight.assign(tensor)
+        return model
+
+    def tokenize(self, texts: Any) -> np.ndarray:
+        """Returns padded ids for a list of strings, under the model's template and input length."""
+        return pad(self.text_encoder().inputs(as_list(texts, "texts")))
+
+    def call(self, inputs: Any, training: bool = False) -> Tensor:
+        tokens = _tokens(inputs)
+        segments = ops.not_equal(tokens, 0)
+        if isinstance(inputs, dict):
+            segments = inputs.get("encoder_segment_ids", segments)
+        visible = fully_visible_mask(segments, segments)
+        return self.stack(self.embedding(ops.cast(tokens, "int32")), visible, training=training)[0]
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor:
+        return ops.not_equal(_tokens(inputs), 0)
+
+    def compute_output_spec(self, inputs: Any, training: bool = False) -> keras.KerasTensor:
+        return keras.KerasTensor((*_tokens(inputs).shape, self.config.d_model), self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return keras_config.to_config(self)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "T5Encoder":
+        return cls(**keras_config.to_arguments(config))
+
+
+def _tokens(inputs: Any) -> Tensor:
+    tokens = inputs["encoder_input_tokens"] if isinstance(inputs, dict) else inputs
+    if not hasattr(tokens, "dtype") or keras.backend.standardize_dtype(tokens.dtype) == "string":
+        raise InputError("T5Encoder takes an array of token ids. Make one with encoder.tokenize(texts).")
+    return tokens

@@ -1,0 +1,34 @@
+"""Groups inputs of like length, so that batches hold little padding."""
+
+from collections.abc import Iterator, Sequence
+
+from tqdm.auto import tqdm
+
+from t5keras.settings import whole_number
+
+
+def batches_by_length(
+    lengths: Sequence[int], max_rows: int, max_tokens: int, batch_size: int | None, verbose: int | str
+) -> Iterator[list[int]]:
+    """Yields the indices of each batch, and shows a progress bar once the job has taken a few seconds.
+
+    The longest come first, so that a batch too large for memory fails at once.
+
+    Args:
+        lengths: Each input's cost, in tokens.
+        max_rows: The most inputs in a batch.
+        max_tokens: The most tokens in a batch, padding included.
+        batch_size: The user's own number of inputs in a batch, which replaces both limits.
+        verbose: 0 hides the bar, and 1 shows it from the start.
+    """
+    if batch_size is not None:
+        whole_number("batch_size", batch_size)
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    delay, start = 3 if verbose == "auto" else 0, 0
+    with tqdm(total=len(order), unit=" inputs", delay=delay, disable=not verbose, leave=False) as bar:
+        while start < len(order):
+            rows = batch_size or max(1, min(max_rows, max_tokens // lengths[order[start]]))
+            batch = order[start : start + rows]
+            yield batch
+            start += rows
+            bar.update(len(batch))

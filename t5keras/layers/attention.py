@@ -1,0 +1,62 @@
+"""T5's multi-head attention."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from t5keras.layers.base import ConfiguredLayer, Tensor
+from t5keras.layers.projection import Projection
+
+KeysAndValues = tuple[Tensor, Tensor]  # Each [batch, heads, length, d_kv].
+
+
+@keras.saving.register_keras_serializable(package="t5keras")
+class Attention(ConfiguredLayer):
+    """Attention without the 1/√d_kv on its logits: T5 folds that into the query's initial scale.
+
+    ```python
+    attention = Attention(config)
+    y = attention(x, bias=bias)                                 # x attends to itself
+    y = attention(x, attention.keys_and_values(encoded), bias)  # x attends to an encoder's output
+    ```
+
+    `x` may have several rows for each row of keys, as the beams of one input do. `bias` is float32
+    and broadcasts to `[key rows, heads, queries, keys]`.
+    """
+
+    def __init__(self, config: Any, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        d_model, d_kv = self.config.d_model, self.config.d_kv
+        width, policy = self.config.num_heads * d_kv, self.dtype_policy
+        self.query = Projection(d_model, width, (d_model * d_kv) ** -0.5, name="query", dtype=policy)
+        self.key = Projection(d_model, width, d_model**-0.5, name="key", dtype=policy)
+        self.value = Projection(d_model, width, d_model**-0.5, name="value", dtype=policy)
+        self.combine = Projection(width, d_model, width**-0.5, name="output", dtype=self.residual_policy)
+        self.dropout = self.make_dropout("dropout", noise_shape=(None, None, None, 1))
+
+    def build(self, _: Any = None) -> None:
+        for projection in (self.query, self.key, self.value, self.combine):
+            projection.build()
+
+    def keys_and_values(self, x: Tensor) -> KeysAndValues:
+        if not self.built:
+            self.build()
+        rows = ops.shape(x)[0]
+        return self._split_heads(self.key(x), rows), self._split_heads(self.value(x), rows)
+
+    def call(
+        self, x: Tensor, memory: KeysAndValues | None = None, bias: Tensor = None, training: bool = False
+    ) -> Tensor:
+        keys, values = self.keys_and_values(x) if memory is None else memory
+        queries = self._split_heads(self.query(x), ops.shape(keys)[0])
+        logits = ops.cast(ops.matmul(queries, ops.transpose(keys, (0, 1, 3, 2))), "float32")
+        weights = ops.softmax(logits if bias is None else logits + bias)
+        # All queries share one mask over the weights, which is the same as dropping rows of values.
+        values = self.dropout(values, training=training)
+        y = ops.transpose(ops.matmul(ops.cast(weights, values.dtype), values), (0, 2, 1, 3))
+        return self.combine(ops.reshape(y, (*ops.shape(x)[:2], self.combine.inputs)))
+
+    def _split_heads(self, x: Tensor, rows: Tensor) -> Tensor:
+        x = ops.reshape(x, (rows, -1, self.config.num_heads, self.config.d_kv))
+        return ops.transpose(x, (0, 2, 1, 3))

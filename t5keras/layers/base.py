@@ -1,0 +1,60 @@
+"""What T5's layers have in common."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from t5keras.config import T5Config
+
+Tensor = Any  # A tensor of the Keras backend.
+
+_blank = contextvars.ContextVar("blank", default=False)
+
+
+@contextlib.contextmanager
+def blank_weights() -> Iterator[None]:
+    """Layers built in here start at zero, which spares drawing weights that a checkpoint overwrites."""
+    token = _blank.set(True)
+    try:
+        yield
+    finally:
+        _blank.reset(token)
+
+
+def unless_blank(initializer: keras.Initializer) -> keras.Initializer:
+    return keras.initializers.Zeros() if _blank.get() else initializer
+
+
+class ConfiguredLayer(keras.Layer):
+    """A layer whose shape comes from a `T5Config`, so that it builds without seeing an input.
+
+    Inputs are not cast to the compute dtype. The residual stream and the attention bias stay in
+    float32 under every policy, because T5's activations pass float16's limit of 65,504.
+    """
+
+    def __init__(self, config: T5Config | dict[str, Any], **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "autocast": False})
+        self.config = config if isinstance(config, T5Config) else T5Config(**config)
+
+    @property
+    def residual_policy(self) -> Any:
+        """The dtype policy for a projection that writes to the residual stream."""
+        return "float32" if self.compute_dtype == "float16" else self.dtype_policy
+
+    def make_dropout(self, name: str, noise_shape: tuple[int | None, ...] = (None, 1, None)) -> keras.Layer:
+        """Returns dropout with one mask for all positions of a row, as in the original."""
+        return keras.layers.Dropout(
+            self.config.dropout_rate, noise_shape, name=name, dtype=self.dtype_policy, autocast=False
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "config": dataclasses.asdict(self.config),
+            "name": self.name,
+            "trainable": self.trainable,
+            "dtype": keras.dtype_policies.serialize(self.dtype_policy),
+        }

@@ -1,0 +1,76 @@
+"""One block of a T5 stack."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from t5keras.layers.attention import Attention, KeysAndValues
+from t5keras.layers.base import ConfiguredLayer, Tensor
+from t5keras.layers.feed_forward import FeedForward
+from t5keras.layers.norm import Norm
+
+
+@keras.saving.register_keras_serializable(package="t5keras")
+class Block(ConfiguredLayer):
+    """Self-attention, cross-attention in a decoder, and feed-forward; each is `x + dropout(f(norm(x)))`.
+
+    ```python
+    x, keys_and_values = Block(config)(x, bias)
+    ```
+
+    To decode one token, pass the keys and values so far as `cache`, and as `slots` the indices
+    `[batch, heads, 1, 3]` in it at which this token's belong. The updated cache comes back.
+    """
+
+    def __init__(self, config: Any, cross_attention: bool = False, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        config, policy = self.config, self.dtype_policy
+        self.self_attention_norm = Norm(config, name="self_attention_norm", dtype=policy)
+        self.self_attention = Attention(config, name="self_attention", dtype=policy)
+        self.has_cross_attention = cross_attention
+        if cross_attention:
+            self.cross_attention_norm = Norm(config, name="cross_attention_norm", dtype=policy)
+            self.cross_attention = Attention(config, name="cross_attention", dtype=policy)
+        self.feed_forward_norm = Norm(config, name="feed_forward_norm", dtype=policy)
+        self.feed_forward = FeedForward(config, name="feed_forward", dtype=policy)
+        self.dropout = self.make_dropout("dropout")
+
+    def build(self, _: Any = None) -> None:
+        cross = (self.cross_attention_norm, self.cross_attention) if self.has_cross_attention else ()
+        for layer in (self.self_attention_norm, self.self_attention, *cross):
+            layer.build()
+        self.feed_forward_norm.build()
+        self.feed_forward.build()
+
+    def call(
+        self,
+        x: Tensor,
+        bias: Tensor = None,
+        memory: KeysAndValues | None = None,
+        memory_bias: Tensor = None,
+        cache: KeysAndValues | None = None,
+        slots: Tensor = None,
+        training: bool = False,
+    ) -> tuple[Tensor, KeysAndValues]:
+        def branch(y: Tensor) -> Tensor:
+            return ops.cast(self.dropout(y, training=training), "float32")
+
+        x = ops.cast(x, "float32")
+        normed = self.self_attention_norm(x)
+        keys, values = self.self_attention.keys_and_values(normed)
+        if cache is not None:
+            keys, values = (
+                ops.scatter_update(cache[0], slots, keys),
+                ops.scatter_update(cache[1], slots, values),
+            )
+        x += branch(self.self_attention(normed, (keys, values), bias, training=training))
+        if memory is not None:
+            x += branch(
+                self.cross_attention(self.cross_attention_norm(x), memory, memory_bias, training=training)
+            )
+        x += branch(self.feed_forward(self.feed_forward_norm(x), training=training))
+        return x, (keys, values)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "cross_attention": self.has_cross_attention}

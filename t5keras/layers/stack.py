@@ -1,0 +1,87 @@
+"""An encoder or a decoder."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from t5keras.layers.attention import KeysAndValues
+from t5keras.layers.base import ConfiguredLayer, Tensor
+from t5keras.layers.block import Block
+from t5keras.layers.masks import mask_to_bias
+from t5keras.layers.norm import Norm
+from t5keras.layers.relative_position_bias import RelativePositionBias
+
+
+@keras.saving.register_keras_serializable(package="t5keras")
+class Stack(ConfiguredLayer):
+    """Blocks that share one position bias, and a closing norm.
+
+    ```python
+    encoded, _ = Stack(config, depth=6)(x, fully_visible_mask(segments, segments))
+
+    decoder = Stack(config, depth=6, cross_attention=True)
+    y, _ = decoder(y, causal_mask(targets), decoder.memory(encoded), visible_inputs, bidirectional=False)
+    ```
+
+    The second result is each block's keys and values. To decode one token, pass them, with room to
+    spare along the length, as `cache`, and the token's place in it as `position`.
+    """
+
+    def __init__(self, config: Any, depth: int, cross_attention: bool = False, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        config, policy = self.config, self.dtype_policy
+        self.position_bias = RelativePositionBias(config, name="position_bias", dtype=policy)
+        self.blocks = [Block(config, cross_attention, name=f"block_{i}", dtype=policy) for i in range(depth)]
+        self.final_norm = Norm(config, name="final_norm", dtype=policy)
+        self.dropout = self.make_dropout("dropout")
+
+    def build(self, _: Any = None) -> None:
+        for layer in (self.position_bias, *self.blocks, self.final_norm):
+            layer.build()
+
+    def memory(self, encoded: Tensor) -> list[KeysAndValues]:
+        """Returns what each block's cross-attention reads of the encoder's output."""
+        if not self.built:
+            self.build()
+        return [block.cross_attention.keys_and_values(encoded) for block in self.blocks]
+
+    def call(
+        self,
+        x: Tensor,
+        visible: Tensor,
+        memory: Sequence[KeysAndValues] | None = None,
+        memory_visible: Tensor = None,
+        cache: Sequence[KeysAndValues] | None = None,
+        position: Tensor = None,
+        bidirectional: bool = True,
+        training: bool = False,
+    ) -> tuple[Tensor, list[KeysAndValues]]:
+        # Examples lie unbroken in a packed row, so distances in the row are distances in the example.
+        key_positions = ops.arange(ops.shape(visible)[2], dtype="int32")
+        query_positions = key_positions if cache is None else ops.reshape(position, (1,))
+        bias = self.position_bias(query_positions, key_positions, bidirectional=bidirectional)
+        bias += mask_to_bias(visible)
+        memory_bias = None if memory_visible is None else mask_to_bias(memory_visible)
+        slots = None if cache is None else self._slots(ops.shape(x)[0], position)
+
+        x = self.dropout(x, training=training)
+        keys_and_values = []
+        for index, block in enumerate(self.blocks):
+            block_memory = None if memory is None else memory[index]
+            block_cache = None if cache is None else cache[index]
+            x, entry = block(x, bias, block_memory, memory_bias, block_cache, slots, training=training)
+            keys_and_values.append(entry)
+        return self.dropout(self.final_norm(x), training=training), keys_and_values
+
+    def _slots(self, rows: Tensor, position: Tensor) -> Tensor:
+        """Returns the indices `(row, head, position)`, as `[rows, heads, 1, 3]`."""
+        row = ops.reshape(ops.arange(rows, dtype="int32"), (-1, 1, 1))
+        head = ops.reshape(ops.arange(self.config.num_heads, dtype="int32"), (1, -1, 1))
+        zero = ops.zeros_like(row + head)
+        return ops.stack([zero + row, zero + head, zero + position], axis=-1)
+
+    def get_config(self) -> dict[str, Any]:
+        cross_attention = self.blocks[0].has_cross_attention
+        return {**super().get_config(), "depth": len(self.blocks), "cross_attention": cross_attention}

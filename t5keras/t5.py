@@ -1,0 +1,268 @@
+"""T5 as a Keras model that reads and writes text."""
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from t5keras import storage
+from t5keras.config import T5Config
+from t5keras.data import features
+from t5keras.data.batches import Batcher, InMemory
+from t5keras.data.reads_text import ReadsText
+from t5keras.data.strings import as_list, is_one_example
+from t5keras.errors import InputError
+from t5keras.inference.generator import Generator
+from t5keras.inference.scorer import Scorer
+from t5keras.layers.base import Tensor, blank_weights
+from t5keras.models.backbone import Backbone
+from t5keras.models.vocabulary import add_rows
+from t5keras.presets import keras_config
+from t5keras.presets.load import open_preset
+from t5keras.presets.save import save_preset
+from t5keras.settings import Settings
+from t5keras.text import cuts
+from t5keras.text.tokenizer import Tokenizer
+from t5keras.training.token_model import TokenModel
+
+
+@keras.saving.register_keras_serializable(package="t5keras")
+class T5(ReadsText, TokenModel):
+    """A T5 model with its tokenizer, compiled and ready to `fit`.
+
+    ```python
+    model = T5.from_preset("t5-small")
+    model.generate("translate English to German: That is good.")   # 'Das ist gut.'
+    model.fit(inputs, targets, batch_size=8, epochs=3)
+    model.save_to_preset("out")
+    ```
+
+    Calling it takes seqio's model features and returns float32 logits.
+
+    Args:
+        config: The shape. Weights start from the original initialisers.
+        tokenizer: Without one, the model takes token ids only.
+        settings: The template, lengths and decoding defaults.
+        **kwargs: What every Keras model takes, such as `dtype="mixed_bfloat16"`.
+    """
+
+    def __init__(
+        self,
+        config: T5Config,
+        tokenizer: Tokenizer | None = None,
+        settings: Settings | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._take_text(config, tokenizer, settings)
+        self.backbone = Backbone(config, name="backbone", dtype=self.dtype_policy, trainable=self.trainable)
+        self.build()
+        self.compile()
+        self._forget_traces()
+
+    def build(self, _: Any = None) -> None:
+        if not self.backbone.built:
+            self.backbone.build()
+
+    @classmethod
+    def from_preset(
+        cls, preset: storage.Path, dtype: Any = None, load_weights: bool = True, **changes: Any
+    ) -> "T5":
+        """Loads `t5-small`, `flan-t5-base` or a sibling, `hf://owner/name`, or a folder.
+
+        Args:
+            preset: What to load.
+            dtype: A Keras dtype policy, such as `"mixed_bfloat16"`.
+            load_weights: If false, only the shape and the tokenizer are taken.
+            **changes: `T5Config` fields, such as `dropout_rate=0.0`.
+        """
+        source = open_preset(preset)
+        config = source.config.replace(**changes)
+        if not load_weights:
+            return cls(config, source.tokenizer, source.settings, dtype=dtype)
+        if config.weight_shapes() != source.config.weight_shapes():
+            raise InputError(
+                f"The weights of {preset} do not fit {changes}. Pass load_weights=False to start anew."
+            )
+        source.check()
+        with blank_weights():
+            model = cls(config, source.tokenizer, source.settings, dtype=dtype)
+        source.load_into(model.backbone.named_weights())
+        return model
+
+    def save_to_preset(self, folder: storage.Path, **options: Any) -> None:
+        """Writes a folder that `from_preset` and Transformers open. `max_shard_size` is in bytes."""
+        save_preset(
+            folder, self.config, self.backbone.named_weights(), self.tokenizer, self.settings, **options
+        )
+
+    @property
+    def config(self) -> T5Config:
+        return self.backbone.config
+
+    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        if not isinstance(inputs, Mapping):
+            raise InputError(
+                "Calling the model takes a dict of seqio's model features. For text, use generate."
+            )
+        if "decoder_input_tokens" not in inputs and "decoder_target_tokens" in inputs:
+            inputs = features.complete(inputs)
+        features.check(self.config, inputs, needs="decoder_input_tokens")
+        return self.backbone(inputs, training=training)
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: int | str = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        sample_weight: Any = None,
+        validation_batch_size: int | None = None,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Keras's `fit`, on lists of strings, or a `tf.data.Dataset` of strings or of seqio's features.
+
+        `batch_size` counts examples. A data set that is batched keeps its batches, and every data set its
+        order. With `steps_per_epoch`, lists repeat as often as needed.
+        """
+        if kwargs.pop("class_weight", None) is not None:
+            raise InputError("T5's targets are text, not classes. Weigh examples with sample_weight instead.")
+        batcher = Batcher(self.config, self.text_encoder, few_shapes=self.jit_compile)
+        with cuts.collect():
+            train, held_out = batcher.read(x, y, sample_weight), None
+            if validation_data is not None:
+                parts = validation_data if isinstance(validation_data, tuple | list) else [validation_data]
+                held_out = batcher.read(*parts)
+            elif validation_split:
+                if not isinstance(train, InMemory):
+                    raise InputError(
+                        "validation_split cannot divide a data set. Pass validation_data instead."
+                    )
+                train, held_out = train.split(validation_split)
+        seed = random.getrandbits(31) if shuffle else None  # Follows `keras.utils.set_random_seed`.
+        if not isinstance(callbacks, keras.callbacks.CallbackList):
+            notices = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: batcher.report_cuts())
+            callbacks = [*keras.tree.flatten(callbacks or []), notices]
+        history = super().fit(
+            batcher.batches(train, batch_size, seed, repeat=kwargs.get("steps_per_epoch") is not None),
+            validation_data=None
+            if held_out is None
+            else batcher.batches(held_out, validation_batch_size or batch_size),
+            epochs=epochs,
+            verbose=verbose,
+            callbacks=callbacks,
+            shuffle=False,
+            **kwargs,
+        )
+        batcher.report_cuts()
+        return history
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Keras's `evaluate`, on all that `fit` takes. Returns the loss and the token accuracy."""
+        if kwargs.get("_use_cached_eval_dataset"):  # Keras's `fit` is calling, with batches that are ready.
+            return super().evaluate(x, verbose=verbose, **kwargs)
+        batcher = Batcher(self.config, self.text_encoder, few_shapes=self.jit_compile)
+        logs = super().evaluate(
+            batcher.batches(batcher.read(x, y, sample_weight), batch_size), verbose=verbose, **kwargs
+        )
+        batcher.report_cuts()
+        return logs
+
+    def generate(
+        self,
+        inputs: Any,
+        *,
+        seed: int | None = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        **options: Any,
+    ) -> Any:
+        """Returns a string for a string, and a list in the same order for a list.
+
+        Args:
+            inputs: Strings, or dicts of the template's fields.
+            seed: Makes sampling repeatable.
+            batch_size: Inputs in a batch; by default it follows their length.
+            verbose: 0 hides the progress bar of a long job.
+            **options: `max_length`, `num_beams`, `length_penalty`, `temperature`, `top_k` and `top_p`.
+                Those not given come from `model.decoding`.
+        """
+        decoding, encoder, single = (
+            self.decoding.replace(**options),
+            self.text_encoder(),
+            is_one_example(inputs),
+        )
+        ids = encoder.inputs([inputs] if single else as_list(inputs, "inputs"))
+        seed = random.getrandbits(63) if seed is None and decoding.samples else seed
+        outputs = self._generator.generate(ids, decoding, seed, batch_size, verbose)
+        unfinished = sum(output[-1:] != [encoder.tokenizer.eos_id] for output in outputs)
+        cuts.report("outputs", decoding.max_length, unfinished, len(outputs))
+        texts = encoder.tokenizer.decode_batch(outputs)
+        return texts[0] if single else texts
+
+    def score(
+        self, inputs: Any, targets: Any, *, batch_size: int | None = None, verbose: int | str = "auto"
+    ) -> Any:
+        """Returns each target's summed log-likelihood, EOS included: an array for lists, a float for one pair."""
+        if is_one_example(inputs):
+            return float(self.score([inputs], [targets], verbose=0)[0])
+        return self._scorer.score(*self.text_encoder().pairs(inputs, targets), batch_size, verbose)
+
+    def classify(
+        self,
+        inputs: Any,
+        labels: Sequence[str],
+        *,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+    ) -> np.ndarray:
+        """Returns probabilities `[inputs, labels]`, or `[labels]` for one input: the softmax of their scores."""
+        if is_one_example(inputs):
+            return self.classify([inputs], labels, verbose=0)[0]
+        encoder = self.text_encoder()
+        label_ids = encoder.labels(as_list(labels, "labels"))
+        scores = self._scorer.score_each(
+            encoder.inputs(as_list(inputs, "inputs")), label_ids, batch_size, verbose
+        )
+        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def add_tokens(self, tokens: Sequence[str]) -> None:
+        """Adds tokens, such as `{` and `}`, that would otherwise be `<unk>`. They need fine-tuning.
+
+        All other ids stay. If the embedding has to grow, the optimizer starts anew.
+        """
+        old = self.text_encoder().tokenizer
+        new = old.with_tokens(tokens)
+        if new.vocab_size > old.vocab_size:
+            with self.distribute_strategy.scope():
+                if add_rows(self.backbone, old.vocab_size, new.vocab_size):
+                    self.compile(**keras.saving.deserialize_keras_object(self.get_compile_config()))
+        self.tokenizer = new
+        self._forget_traces()
+
+    def _forget_traces(self) -> None:
+        self._generator = Generator(self.backbone, (self.tokenizer or self.config).vocab_size)
+        self._scorer = Scorer(self.backbone)
+
+    def get_config(self) -> dict[str, Any]:
+        return keras_config.to_config(self)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "T5":
+        return cls(**keras_config.to_arguments(config))

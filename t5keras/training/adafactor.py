@@ -1,0 +1,127 @@
+"""The Adafactor that T5 was trained with."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from t5keras.layers.base import Tensor
+
+
+def factored_axes(shape: Sequence[int], min_size: int = 128) -> tuple[int, int] | None:
+    """Returns the largest axis and the next, if the second moment of such a weight is factored."""
+    by_size = sorted(range(len(shape)), key=lambda axis: -shape[axis])
+    return (by_size[0], by_size[1]) if len(shape) >= 2 and shape[by_size[1]] >= min_size else None
+
+
+@keras.saving.register_keras_serializable(package="t5keras")
+class Adafactor(keras.optimizers.Optimizer):
+    """Adafactor (Shazeer and Stern, 2018) as Mesh TensorFlow has it.
+
+    ```python
+    model.compile(optimizer=t5keras.Adafactor(1e-3))                          # fine-tuning
+    model.compile(optimizer=t5keras.Adafactor(t5keras.InverseSquareRoot()))   # pre-training
+    ```
+
+    Unlike `keras.optimizers.Adafactor`, it keeps only a row and a column for a large matrix, leaves
+    small ones unfactored, and takes the learning rate as given.
+
+    Args:
+        learning_rate: A number or a schedule. A step is this times the weight's own root mean square.
+        decay_exponent: The second moment decays by `1 - (step - decay_offset + 1) ** -decay_exponent`.
+        decay_offset: The step at which that schedule starts.
+        beta_1: Momentum. Above 0, it costs one more copy of the weights.
+        epsilon_1: Added to the squared gradient.
+        epsilon_2: The least scale that a weight is taken to have.
+        clipping_threshold: The largest root mean square of an update, or None.
+        scale_by_weight: Whether a step is relative to the weight's scale.
+        min_size_to_factor: A weight is factored if its two largest axes have at least this size.
+        **kwargs: What every Keras optimizer takes, such as `gradient_accumulation_steps`.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 1e-3,
+        decay_exponent: float = 0.8,
+        decay_offset: int = 0,
+        beta_1: float = 0.0,
+        epsilon_1: float = 1e-30,
+        epsilon_2: float = 1e-3,
+        clipping_threshold: float | None = 1.0,
+        scale_by_weight: bool = True,
+        min_size_to_factor: int = 128,
+        name: str = "adafactor",
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(learning_rate, int):
+            learning_rate = float(learning_rate)
+        super().__init__(learning_rate=learning_rate, name=name, **kwargs)
+        self.decay_exponent, self.decay_offset, self.beta_1 = decay_exponent, decay_offset, beta_1
+        self.epsilon_1, self.epsilon_2 = epsilon_1, epsilon_2
+        self.clipping_threshold = clipping_threshold
+        self.scale_by_weight = scale_by_weight
+        self.min_size_to_factor = min_size_to_factor
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self._second_moments = [self._add_second_moments(variable) for variable in variables]
+        self._momentums = [self.add_variable_from_reference(v, "momentum") for v in variables if self.beta_1]
+
+    def _add_second_moments(self, variable: keras.Variable) -> list[keras.Variable]:
+        """Returns one moment of the full shape, or the means along each of the factored axes."""
+        name, shape = variable.path.replace("/", "_"), tuple(variable.shape)
+        axes = factored_axes(shape, self.min_size_to_factor)
+        shapes = [shape] if axes is None else [(*shape[:axis], 1, *shape[axis + 1 :]) for axis in axes]
+        return [
+            self.add_variable(shape, dtype="float32", name=f"{name}_second_moment_{index}")
+            for index, shape in enumerate(shapes)
+        ]
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        index = self._get_variable_index(variable)
+        gradient = tf.cast(tf.convert_to_tensor(gradient), tf.float32)
+        size = math.prod(gradient.shape)
+        square = tf.square(gradient)
+
+        axes = factored_axes(gradient.shape, self.min_size_to_factor)
+        if axes is None:
+            left, right = 1.0, tf.math.rsqrt(self._remember(self._second_moments[index][0], square))
+            update_square = tf.reduce_sum(square * tf.square(right))
+        else:
+            moments = [
+                self._remember(moment, tf.reduce_mean(square, axis, keepdims=True))
+                for moment, axis in zip(self._second_moments[index], axes, strict=True)
+            ]
+            left = tf.math.rsqrt(moments[0] / tf.reduce_mean(moments[0], axes[1], keepdims=True))
+            right = tf.math.rsqrt(moments[1])
+            update_square = tf.reduce_sum(tf.square(gradient * left * right))
+
+        rate = tf.cast(learning_rate, tf.float32)
+        if self.scale_by_weight:
+            scale = tf.sqrt(2 * tf.nn.l2_loss(tf.cast(variable, tf.float32)) / size)
+            rate *= tf.maximum(scale, self.epsilon_2)
+        if self.clipping_threshold is not None:
+            rate /= tf.maximum(1.0, tf.sqrt(update_square / size) / self.clipping_threshold)
+        step = gradient * left * (right * rate)
+        if self.beta_1:
+            momentum = self._momentums[index]
+            step = self.beta_1 * tf.cast(momentum, tf.float32) + (1 - self.beta_1) * step
+            self.assign(momentum, tf.cast(step, momentum.dtype))
+        self.assign_sub(variable, tf.cast(step, variable.dtype))
+
+    def _remember(self, moment: keras.Variable, square: Tensor) -> Tensor:
+        """Mixes this step's squares into their running mean, and returns it."""
+        steps = tf.maximum(tf.cast(self.iterations, tf.float32) - self.decay_offset, 0.0) + 1
+        mixing = steps**-self.decay_exponent
+        mean = (1 - mixing) * moment + mixing * (square + self.epsilon_1)
+        self.assign(moment, mean)
+        return mean
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("decay_exponent", "decay_offset", "beta_1", "epsilon_1", "epsilon_2", "clipping_threshold")
+        names += ("scale_by_weight", "min_size_to_factor")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}

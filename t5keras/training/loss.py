@@ -1,0 +1,53 @@
+"""T5's loss."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from t5keras.errors import InputError
+from t5keras.layers.base import Tensor
+
+
+@keras.saving.register_keras_serializable(package="t5keras")
+class CrossEntropy(keras.losses.Loss):
+    """The cross-entropy of each target token, from logits. It is a model's loss unless another is given.
+
+    ```python
+    model.compile(loss=t5keras.CrossEntropy(z_loss=1e-4))
+    ```
+
+    Args:
+        z_loss: Adds this times `log(Z)²`, which keeps logits from drifting. Pre-training used 1e-4.
+        label_smoothing: The share of each target's probability that is spread over the vocabulary.
+    """
+
+    def __init__(self, z_loss: float = 0.0, label_smoothing: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if z_loss < 0 or not 0 <= label_smoothing < 1:
+            raise InputError("z_loss must be at least 0, and label_smoothing from 0 to below 1.")
+        self.z_loss, self.label_smoothing = z_loss, label_smoothing
+
+    def call(self, targets: Tensor, logits: Tensor) -> Tensor:
+        targets = tf.cast(targets, tf.int32)
+        loss = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
+        if not (self.z_loss or self.label_smoothing):
+            return loss
+        log_z = loss + tf.gather(logits, targets, batch_dims=targets.shape.rank)
+        if self.label_smoothing:
+            loss += self.label_smoothing * (log_z - tf.reduce_mean(logits, axis=-1) - loss)
+        return loss + self.z_loss * tf.square(log_z)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "z_loss": self.z_loss, "label_smoothing": self.label_smoothing}
+
+
+def resolve_loss(loss: Any) -> Any:
+    """Returns a loss whose `call`, or which itself, gives one value for each token."""
+    loss = CrossEntropy() if loss is None else keras.losses.get(loss)
+    takes_logits = getattr(loss, "get_config", dict)().get("from_logits", True)
+    if not takes_logits or loss is keras.losses.sparse_categorical_crossentropy:
+        raise InputError(
+            "This loss expects probabilities, but T5 gives logits. Leave it out, or set from_logits=True."
+        )
+    return loss

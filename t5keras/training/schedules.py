@@ -1,0 +1,48 @@
+"""The paper's learning rates."""
+
+import dataclasses
+from typing import Any
+
+import keras
+from keras import ops
+
+from t5keras.layers.base import Tensor
+from t5keras.settings import whole_number
+
+
+@keras.saving.register_keras_serializable(package="t5keras")
+@dataclasses.dataclass(eq=False)
+class InverseSquareRoot(keras.optimizers.schedules.LearningRateSchedule):
+    """The pre-training rate, `scale / √max(step, warmup_steps)`: by default 0.01 for 10,000 steps."""
+
+    warmup_steps: int = 10_000
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        whole_number("warmup_steps", self.warmup_steps)
+
+    def __call__(self, step: Tensor) -> Tensor:
+        return self.scale * ops.rsqrt(ops.maximum(ops.cast(step, "float32"), float(self.warmup_steps)))
+
+    def get_config(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+@keras.saving.register_keras_serializable(package="t5keras")
+@dataclasses.dataclass(eq=False)
+class WarmupConstant(keras.optimizers.schedules.LearningRateSchedule):
+    """The fine-tuning rate: constant, after rising linearly for `warmup_steps` (none in the paper)."""
+
+    learning_rate: float = 1e-3
+    warmup_steps: int = 0
+
+    def __post_init__(self) -> None:
+        whole_number("warmup_steps", self.warmup_steps, least=0)
+
+    def __call__(self, step: Tensor) -> Tensor:
+        return self.learning_rate * ops.minimum(
+            (ops.cast(step, "float32") + 1) / max(self.warmup_steps, 1), 1.0
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)

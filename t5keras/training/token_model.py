@@ -1,0 +1,118 @@
+"""Keras's training and test steps, with every real target token weighing the same."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from t5keras.data import features
+from t5keras.layers.base import Tensor
+from t5keras.training.accumulation import TokenWeightedUpdates
+from t5keras.training.adafactor import Adafactor
+from t5keras.training.loss import resolve_loss
+from t5keras.training.step_function import StepFunction
+
+
+class TokenModel(keras.Model):
+    """A model from seqio's features to logits, whose loss and metrics are means over target tokens."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "autocast": False})
+        self.token_accuracy = keras.metrics.Mean(name="accuracy")
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        loss: Any = None,
+        metrics: list[Any] | None = None,
+        weighted_metrics: list[Any] | None = None,
+        jit_compile: bool | str = False,
+        **kwargs: Any,
+    ) -> None:
+        """Keras's `compile`. The defaults are the paper's for fine-tuning: Adafactor at 0.001, cross-entropy.
+
+        Token accuracy is always logged, and every metric ignores padding. XLA is off unless asked for,
+        because batches are packed to shapes of their own.
+        """
+        extra = [metric for metric in [*(metrics or []), *(weighted_metrics or [])] if metric != "accuracy"]
+        super().compile(
+            optimizer=Adafactor() if optimizer is None else optimizer,
+            loss=resolve_loss(loss),
+            weighted_metrics=extra or None,
+            jit_compile=jit_compile is True,
+            **kwargs,
+        )
+        with self.distribute_strategy.scope():
+            self._updates = TokenWeightedUpdates(self.optimizer)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_variables)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        """Returns the mean loss of the logits `y_pred` over the real target tokens of the features `x`."""
+        batch = _as_features((x, y, sample_weight))
+        weights = batch["decoder_loss_weights"]
+        losses = getattr(self.loss, "call", self.loss)(batch["decoder_target_tokens"], y_pred)
+        return tf.math.divide_no_nan(tf.reduce_sum(losses * weights), tf.reduce_sum(weights)) + sum(
+            self.losses
+        )
+
+    def make_train_function(self, force: bool = False) -> None:
+        if force or not isinstance(self.train_function, StepFunction):
+            if not self.optimizer.built:  # Weights made during a trace would cost a second one.
+                with self.distribute_strategy.scope():
+                    self.optimizer.build(self.trainable_weights)
+            self.train_function: StepFunction | None = StepFunction(self, self.train_step)
+
+    def make_test_function(self, force: bool = False) -> None:
+        if force or not isinstance(self.test_function, StepFunction):
+            self.test_function: StepFunction | None = StepFunction(self, self.test_step)
+
+    # AutoGraph has nothing to convert in the steps, and would take seconds to find that out.
+    @tf.autograph.experimental.do_not_convert
+    def train_step(self, data: Any) -> dict[str, Tensor]:
+        batch = _as_features(data)
+        tokens = tf.reduce_sum(batch["decoder_loss_weights"])
+        all_tokens = tf.distribute.get_replica_context().all_reduce("SUM", tokens)
+        with tf.GradientTape() as tape:
+            logits = self(batch, training=True)
+            loss = self.compute_loss(batch, y_pred=logits)
+            # The optimizer sums gradients over replicas, so each gives its share of the global mean.
+            objective = self.optimizer.scale_loss(loss * tf.math.divide_no_nan(tokens, all_tokens))
+        weights = self.trainable_weights
+        self._updates.apply(tape.gradient(objective, weights), weights, all_tokens)
+        return self._log(batch, logits, loss)
+
+    @tf.autograph.experimental.do_not_convert
+    def test_step(self, data: Any) -> dict[str, Tensor]:
+        batch = _as_features(data)
+        logits = self(batch, training=False)
+        return self._log(batch, logits, self.compute_loss(batch, y_pred=logits, training=False))
+
+    def _log(self, batch: features.Features, logits: Tensor, loss: Tensor) -> dict[str, Tensor]:
+        targets, weights = batch["decoder_target_tokens"], batch["decoder_loss_weights"]
+        loss_tracker = next(metric for metric in self.metrics if metric.name == "loss")
+        loss_tracker.update_state(loss, sample_weight=tf.reduce_sum(weights))
+        likeliest = tf.math.top_k(logits).indices[..., 0]  # Several times faster than argmax on a CPU.
+        self.token_accuracy.update_state(tf.cast(likeliest == targets, tf.float32), sample_weight=weights)
+        return self.compute_metrics(batch, targets, logits, weights)
+
+
+def _as_features(data: Any) -> features.Features:
+    x, y, sample_weight = (
+        (data, None, None) if isinstance(data, Mapping) else keras.utils.unpack_x_y_sample_weight(data)
+    )
+    batch = features.complete(x if y is None else {**x, "decoder_target_tokens": y})
+    if sample_weight is not None:
+        weights = tf.cast(sample_weight, tf.float32)
+        batch["decoder_loss_weights"] *= weights[:, None] if weights.shape.rank == 1 else weights
+    return batch
