@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--input", metavar="FILE", help="text with one input a line, or CSV, TSV, JSON Lines, Parquet, .xlsx")
     add("--output", default="-", metavar="FILE", help=".txt, .csv, .tsv or .jsonl (default: standard output)")
     add("--labels", metavar="A,B", help="choose among these, and give the label and its probability")
-    add("--batch-size", type=int, metavar="N", help="inputs to generate from at once")
+    add("--batch-size", type=int, metavar="N", help="inputs in a batch (default: by their length)")
     add("--dtype", metavar="POLICY", help="a Keras dtype policy, such as mixed_bfloat16")
     add = parser.add_argument_group("decoding (the defaults are the model's)").add_argument
     add("--max-length", type=int, metavar="N", help="the most tokens to generate")
@@ -166,7 +166,7 @@ def _load(args: argparse.Namespace, template: Template | None) -> Any:
 def _progress(total: int | None, hidden: bool) -> Any:
     from tqdm import tqdm
 
-    return tqdm(total=total, unit=" inputs", leave=False, mininterval=0, disable=hidden or None)
+    return tqdm(total=total, unit=" inputs", leave=False, mininterval=0, miniters=1, disable=hidden or None)
 
 
 def _chunks(examples: Iterable[Example], size: int) -> Iterator[list[Example]]:
@@ -182,7 +182,7 @@ def _answers(
     inputs = [example.input for example in chunk if not example.is_empty]
     found: list[tuple[str, float | None]] = []
     if inputs and labels:
-        rows = model.classify(inputs, labels, verbose=verbose)
+        rows = model.classify(inputs, labels, batch_size=args.batch_size, verbose=verbose)
         found = [(labels[row.argmax()], round(float(row.max()), 6)) for row in rows]
     elif inputs:
         # With one seed for all, every chunk would draw the same random numbers.

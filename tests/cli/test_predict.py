@@ -27,7 +27,7 @@ class Shouter:
         cuts.report("inputs", 512, inputs.count("too long"), len(inputs))
         return [Template(self.template or "{text}").render(example).upper() for example in inputs]
 
-    def classify(self, inputs, labels, verbose):
+    def classify(self, inputs, labels, batch_size, verbose):
         return np.array(
             [[0.75 if label in text else 0.125 for label in labels] for text in inputs], "float32"
         )
