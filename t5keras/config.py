@@ -83,7 +83,7 @@ class T5Config:
         return read_config(hub.locate(preset))
 
     def replace(self, **changes: object) -> "T5Config":
-        """Returns a copy with some fields changed. Stacks of equal depth stay so when `num_layers` changes."""
+        """Returns a copy with some fields changed. Equally deep stacks stay so if `num_layers` changes."""
         if "num_layers" in changes and self.num_decoder_layers == self.num_layers:
             changes.setdefault("num_decoder_layers", changes["num_layers"])
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]

@@ -6,6 +6,8 @@ import functools
 import json
 import os
 import re
+import sys
+import warnings
 from typing import Any
 
 from t5keras import storage
@@ -57,7 +59,7 @@ class _Folder(Source):
         self.name = path
 
     def find(self, *files: str) -> str | None:
-        return next(filter(storage.exists, (os.path.join(self.name, file) for file in files)), None)
+        return next(filter(storage.is_file, (os.path.join(self.name, file) for file in files)), None)
 
     def list_files(self) -> list[str]:
         return storage.list_folder(self.name)
@@ -84,8 +86,13 @@ class _Repository(Source):
     def read_json(self, file: str) -> dict[str, Any] | None:
         try:
             return super().read_json(file)
-        except _Unlisted:
-            return None  # Another program filled the cache and the Hub is out of reach: use what is there.
+        except _Unlisted:  # Another program filled the cache, so no list of files was kept.
+            warnings.warn(
+                f"{self.name}: the Hugging Face Hub is out of reach, so only cached files are used. "
+                "A template or added tokens may be missing until it is loaded once with a connection.",
+                stacklevel=1,
+            )
+            return None
 
     @functools.cached_property
     def _snapshot(self) -> str:
@@ -129,6 +136,8 @@ class _Repository(Source):
     def _download(self, file: str, revision: str | None) -> str:
         import huggingface_hub
 
+        if file.endswith(".safetensors"):  # The progress bar shows only on a terminal; a log gets this line.
+            print(f"Downloading {file} from {self._repository}.", file=sys.stderr, flush=True)
         try:
             return huggingface_hub.hf_hub_download(self._repository, file, revision=revision)
         except Exception as error:

@@ -22,7 +22,7 @@ def read_manifest(source: Source) -> dict[str, dict[str, Any]]:
             f"{where} has format version {version}, and this t5keras reads up to {FORMAT_VERSION}. "
             "Upgrade t5keras to load it."
         )
-    sections = {name: values[name] for name in ("settings", "tokenizer") if name in values}
+    sections: dict[str, Any] = {name: values[name] for name in ("settings", "tokenizer") if name in values}
     for name, section in sections.items():
         if not isinstance(section, dict):
             raise InputError(f"{where}: {name} must be a JSON object, not {section!r}.")

@@ -130,6 +130,11 @@ def is_folder(path: Path) -> bool:
         return bool(gfile.isdir(os.fspath(path)))
 
 
+def is_file(path: Path) -> bool:
+    """Safer than `exists` for a file: on `ram://`, the start of any name exists, as a folder."""
+    return exists(path) and not is_folder(path)
+
+
 def size(path: Path) -> int:
     if not is_remote(path):
         return os.path.getsize(path)

@@ -33,7 +33,7 @@ class Entry:
     def check(self) -> None:
         if self.dtype not in _DTYPES:
             raise InputError(
-                f"{self.path}: {self.name} has the type {self.dtype}. Only {', '.join(_DTYPES)} can be loaded."
+                f"{self.path}: {self.name} has the type {self.dtype}. Only {', '.join(_DTYPES)} can be read."
             )
         if self.stop - self.start != math.prod(self.shape) * np.dtype(_DTYPES[self.dtype]).itemsize:
             raise _damaged(self.path, f"the size of {self.name} does not fit its shape")

@@ -20,7 +20,7 @@ def describe(tokenizer: Tokenizer) -> dict[str, dict[str, Any]]:
 
     # An "added token" of Transformers gains a space after it, so ours stay ordinary pieces. Its normalizer
     # spares nothing, so each piece that must be spared, such as "\n", passes it as a stand-in character.
-    stand_ins = {}
+    stand_ins: dict[str, str] = {}
     for number, piece in enumerate(proto.pieces):
         if piece.type == piece.USER_DEFINED and pieces.SPACE not in piece.piece:
             stand_ins[piece.piece] = vocabulary[number][0] = chr(_PRIVATE_USE + len(stand_ins))

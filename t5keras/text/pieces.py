@@ -57,7 +57,7 @@ def extend(model: bytes, extra_ids: int, added_tokens: Sequence[str]) -> bytes:
 
 def _added_piece(token: str, processor: Any) -> Any:
     piece = token.replace(" ", SPACE)
-    if processor.normalize(token) == SPACE + piece:
+    if "\0" not in token and processor.normalize(token) == SPACE + piece:
         return Piece(piece=piece, score=_SCORE)
     if SPACE in piece or "\0" in piece or not piece:
         raise InputError(
