@@ -1,0 +1,49 @@
+import json
+
+import numpy as np
+import pytest
+
+from t5keras.errors import InputError
+from t5keras.settings import Decoding, Settings
+
+
+def test_settings_survive_json_even_when_given_numpy_numbers():
+    decoding = Decoding(top_k=np.int64(5), temperature=np.float32(0.5))
+    settings = Settings(template="summarize: {text}", input_length=np.int32(64), decoding=decoding)
+    assert Settings.from_dict(json.loads(json.dumps(settings.to_dict()))) == settings
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_length": 0},
+        {"max_length": 10**9},
+        {"num_beams": 2.5},
+        {"num_beams": True},
+        {"length_penalty": float("nan")},
+        {"temperature": -1},
+        {"top_k": 0},
+        {"top_p": 1.5},
+        {"num_beams": 4, "top_k": 5},
+    ],
+)
+def test_an_impossible_option_is_named(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        Decoding(**options)
+
+
+def test_a_misspelt_name_gets_the_nearest():
+    with pytest.raises(InputError, match="Did you mean 'num_beams'"):
+        Decoding().replace(num_beam=4)
+    with pytest.raises(InputError, match="Did you mean 'input_length'"):
+        Settings.from_dict({"input_len": 4})
+
+
+def test_asking_for_one_method_turns_the_other_off():
+    assert Decoding(num_beams=4).replace(top_k=5) == Decoding(top_k=5)
+    assert Decoding(top_k=5).replace(num_beams=4) == Decoding(num_beams=4)
+    assert not Decoding(top_k=5).replace(temperature=0).samples
+
+
+def test_an_option_of_none_keeps_the_default():
+    assert Decoding(num_beams=4).replace(num_beams=None, top_k=None) == Decoding(num_beams=4)

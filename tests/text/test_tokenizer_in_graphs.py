@@ -1,0 +1,100 @@
+import gzip
+
+import pytest
+import sentencepiece
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from t5keras.text.tokenizer import Tokenizer
+
+pytestmark = pytest.mark.filterwarnings("ignore::t5keras.errors.DataWarning")
+
+TEXTS = ["That is good.", "", "b<extra_id_1>c <extra_id_0>", '{"a":\n{"b":1}} 안녕 <']
+FRAGMENTS = ["<extra_id_0>", "<extra_id_42>", "<extra_id_100>", " ", "\n", "\r\n", "{", "{{", "the", "m²"]
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return Tokenizer.from_preset("t5-small").with_tokens(["{", "}", "{{", "\n", "²"])
+
+
+@pytest.fixture(scope="module")
+def encode(tokenizer):
+    return tf.function(tokenizer.encode_tf, input_signature=[tf.TensorSpec([None], tf.string)])
+
+
+@pytest.fixture(scope="module")
+def decode(tokenizer):
+    return tf.function(tokenizer.decode_tf, input_signature=[tf.TensorSpec([None], tf.int64)])
+
+
+@pytest.fixture(scope="module")
+def paragraphs(shared):
+    book = gzip.decompress((shared / "data/prose/dracula.txt.gz").read_bytes()).decode()
+    return [book[start : start + 3000] for start in range(0, 600_000, 3000)]
+
+
+def test_a_scalar_gives_a_vector_and_a_vector_gives_ragged_rows(tokenizer):
+    ids = tokenizer.encode_tf("That is good.", add_eos=False)
+    assert ids.dtype == tf.int32 and ids.numpy().tolist() == [466, 19, 207, 5]
+    assert tokenizer.encode_tf(TEXTS).to_list() == tokenizer.encode_batch(TEXTS)
+
+
+@given(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=4), max_size=8).map("".join))
+def test_any_text_encodes_as_in_python(tokenizer, encode, text):
+    assert encode([text]).to_list() == [tokenizer.encode(text)]
+
+
+@pytest.mark.xfail(
+    sentencepiece.__version__ != "0.2.1",
+    reason="From 0.2.2 on, SentencePiece rounds scores unlike the copy inside TF Text 2.22.",
+)
+def test_real_paragraphs_encode_as_in_python(tokenizer, encode, paragraphs):
+    assert encode(paragraphs).to_list() == tokenizer.encode_batch(paragraphs)
+
+
+def test_any_sentencepiece_differs_from_tf_text_only_between_equally_likely_splits(
+    tokenizer, encode, paragraphs
+):
+    score = sentencepiece.SentencePieceProcessor(model_proto=tokenizer.model).get_score
+    pairs = zip(encode(paragraphs).to_list(), tokenizer.encode_batch(paragraphs), strict=True)
+    differing = [pair for pair in pairs if pair[0] != pair[1]]
+    assert len(differing) < len(paragraphs) / 20
+    for pair in differing:
+        first, second = (sum(score(number) for number in ids if number < 32000) for ids in pair)
+        assert tokenizer.decode(pair[0]) == tokenizer.decode(pair[1])
+        assert first == pytest.approx(second, abs=0.01)
+
+
+@given(st.lists(st.integers(-1, 6) | st.integers(31990, 32127), max_size=8))
+def test_any_ids_decode_as_in_python(tokenizer, decode, ids):
+    assert decode(tf.constant(ids, tf.int64)).numpy().decode() == tokenizer.decode(ids)
+
+
+def test_dense_and_ragged_rows_decode(tokenizer):
+    assert tokenizer.decode_tf([[0, 466, 1, 19], [0, 0, 0, 0]]).numpy().tolist() == [b"That", b""]
+    assert tokenizer.decode_tf(tf.ragged.constant([[466, 19], []])).numpy().tolist() == [b"That is", b""]
+
+
+def test_two_tokenizers_keep_apart_in_one_data_set(tokenizer):
+    plain = Tokenizer(tokenizer.model)
+    dataset = tf.data.Dataset.from_tensors("{").map(lambda s: (plain.encode_tf(s), tokenizer.encode_tf(s)))
+    assert [ids.numpy().tolist() for ids in next(iter(dataset))] == [[3, 2, 1], [3, 32100, 1]]
+
+
+def test_setting_the_seed_does_not_free_the_model(tokenizer, encode):
+    for seed in range(2):
+        assert tokenizer.encode_tf(["That"]).to_list() == encode(["That"]).to_list() == [[466, 1]]
+        tf.random.set_seed(seed)
+
+
+def test_a_saved_model_carries_the_tokenizer(tokenizer, tmp_path):
+    module = tf.Module()
+    module.echo = tf.function(
+        lambda texts: tokenizer.decode_tf(tokenizer.encode_tf(texts)),
+        input_signature=[tf.TensorSpec([None], tf.string)],
+    )
+    tf.saved_model.save(module, tmp_path)
+    texts = [b"a <extra_id_0> b", b'{"a":\n1}']
+    assert tf.saved_model.load(tmp_path).echo(texts).numpy().tolist() == texts
