@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+# A file of exact versions. CI uses constraints.txt, which is for Python 3.11 on Linux.
+CONSTRAINTS ?=
+
+BIN := $(VENV)/bin
+PINS := $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
+# Byte-compiling halves the time that TensorFlow takes to import.
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode $(PINS)
+
+.PHONY: demo install test lint
+
+demo: install
+	$(BIN)/t5keras finetune --model t5-small --model-dir runs/tickets --overwrite \
+	  --train examples/tickets/train.csv --validation examples/tickets/held_out.csv \
+	  --template "triage subject: {subject} body: {body}" --target-column queue
+	@cat examples/tickets/new.csv
+	$(BIN)/t5keras predict --model runs/tickets --input examples/tickets/new.csv
+
+install: $(VENV)/.installed
+
+test: lint
+	$(BIN)/pytest
+
+lint: $(VENV)/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; (3, 10) <= sys.version_info < (3, 14) or sys.exit("Needs Python 3.10 to 3.13. Name one, as in: make demo PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet $(PINS) uv
+
+$(VENV)/.installed: setup.py $(CONSTRAINTS) | $(BIN)/uv
+	$(INSTALL) --editable .
+	@touch $@
+
+# PyTorch comes first and through pip, so that a CPU build named in pip's configuration is the one taken.
+$(VENV)/.installed-test: setup.py $(CONSTRAINTS) | $(BIN)/uv
+	$(BIN)/pip install --quiet $(PINS) torch==2.13.0
+	$(INSTALL) --editable ".[test]"
+	@touch $@ $(VENV)/.installed

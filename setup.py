@@ -1,0 +1,62 @@
+import pathlib
+import re
+
+from setuptools import find_packages, setup
+
+ROOT = pathlib.Path(__file__).parent
+VERSION = re.search(r'__version__ = "(.+)"', (ROOT / "t5keras/__init__.py").read_text(encoding="utf-8"))[1]
+
+# Each installed package, and the folder that holds it with its subpackages.
+FOLDERS = {"t5keras": "t5keras"}
+
+EXTRAS = {
+    "parquet": ["pyarrow>=15"],
+    "xlsx": ["openpyxl>=3.1"],
+}
+EXTRAS["test"] = [
+    *EXTRAS["parquet"],
+    *EXTRAS["xlsx"],
+    "hypothesis>=6",
+    "mypy>=2",
+    "pytest>=9",
+    "ruff>=0.17",
+    "torch>=2.13",
+    "transformers>=5.27,<6",
+    "types-tqdm",
+]
+
+setup(
+    name="t5keras",
+    version=VERSION,
+    description="T5 for TensorFlow and Keras 3: fine-tune and run the released checkpoints",
+    long_description="".join(path.read_text(encoding="utf-8") for path in ROOT.glob("README.md")),
+    long_description_content_type="text/markdown",
+    license_expression="Apache-2.0",
+    license_files=["LICENSE"],
+    python_requires=">=3.10",
+    package_dir=FOLDERS,
+    packages=[
+        name
+        for package, folder in FOLDERS.items()
+        for name in (package, *(f"{package}.{child}" for child in find_packages(folder)))
+    ],
+    package_data={"t5keras": ["py.typed"]},
+    install_requires=[
+        "huggingface_hub>=1.0,<3",
+        "keras>=3.16,<4",
+        "numpy>=1.26",
+        "protobuf>=5.28",
+        "safetensors>=0.5",
+        "sentencepiece>=0.2.1,<0.2.3",  # 0.2.3 needs protobuf 7 at run time, without declaring it.
+        "tensorflow>=2.20,<2.23",
+        "tensorflow-text>=2.20,<2.23",
+        "tqdm>=4.66",
+    ],
+    extras_require=EXTRAS,
+    entry_points={"console_scripts": ["t5keras = t5keras.cli.main:main"]},
+    classifiers=[
+        *(f"Programming Language :: Python :: 3.{minor}" for minor in range(10, 14)),
+        "Topic :: Scientific/Engineering :: Artificial Intelligence",
+        "Typing :: Typed",
+    ],
+)
