@@ -1,9 +1,15 @@
 """T5 for TensorFlow and Keras. Names load on first use, so that importing this package is instant."""
 
 import importlib
+import os
+import platform
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+# TensorFlow 2.22 turns oneDNN on by itself only where the CPU has AVX-512. It pays on all of x86.
+if platform.machine().lower() in ("x86_64", "amd64"):
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 if TYPE_CHECKING:
     from t5keras import layers as layers

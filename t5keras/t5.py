@@ -256,6 +256,10 @@ class T5(ReadsText, TokenModel):
         self.tokenizer = new
         self._forget_traces()
 
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        """Keras's summary, down to the embedding and the stacks."""
+        super().summary(*args, **{"expand_nested": True, **kwargs})
+
     def _forget_traces(self) -> None:
         self._generator = Generator(self.backbone, (self.tokenizer or self.config).vocab_size)
         self._scorer = Scorer(self.backbone)

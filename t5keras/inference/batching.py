@@ -31,4 +31,5 @@ def batches_by_length(
             batch = order[start : start + rows]
             yield batch
             start += rows
-            bar.update(len(batch))
+            if start < len(order):  # A bar that first shows when all is done tells nothing.
+                bar.update(len(batch))

@@ -45,10 +45,15 @@ class Backbone(ConfiguredLayer):
                 config.d_model, config.vocab_size, stddev, True, name="output", dtype=policy
             )
 
+    @property
+    def layers(self) -> list[keras.Layer]:
+        return [
+            layer for layer in (self.embedding, self.encoder, self.decoder, self.head) if layer is not None
+        ]
+
     def build(self, _: Any = None) -> None:
-        for layer in (self.embedding, self.encoder, self.decoder, self.head):
-            if layer is not None:
-                layer.build()
+        for layer in self.layers:
+            layer.build()
 
     def named_weights(self) -> dict[str, keras.Variable]:
         return named_weights(self, self.embedding)

@@ -1,6 +1,5 @@
 """The Adafactor that T5 was trained with."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,6 +62,8 @@ class Adafactor(keras.optimizers.Optimizer):
         self.clipping_threshold = clipping_threshold
         self.scale_by_weight = scale_by_weight
         self.min_size_to_factor = min_size_to_factor
+        # Traced once for each shape, not for each weight, and fused into a few passes over memory.
+        self._update = tf.function(self._update_weight, jit_compile=True, autograph=False)
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
@@ -83,45 +84,49 @@ class Adafactor(keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         index = self._get_variable_index(variable)
-        gradient = tf.cast(tf.convert_to_tensor(gradient), tf.float32)
-        size = math.prod(gradient.shape)
+        state = self._second_moments[index] + self._momentums[index : index + 1]
+        values = [
+            tf.convert_to_tensor(value) for value in (gradient, learning_rate, self._iterations, *state)
+        ]
+        for slot, value in zip(state, self._update(variable, *values), strict=True):
+            self.assign(slot, value)
+
+    def _update_weight(
+        self, weight: tf.Variable, gradient: Tensor, learning_rate: Tensor, batches: Tensor, *state: Tensor
+    ) -> list[Tensor]:
+        """Changes `weight`, and returns the next second moments and momentum."""
+        steps = tf.cast(batches // (self.gradient_accumulation_steps or 1), tf.float32)
+        mixing = (tf.maximum(steps - self.decay_offset, 0.0) + 1) ** -self.decay_exponent
+        gradient = tf.ensure_shape(tf.cast(gradient, tf.float32), weight.shape)
         square = tf.square(gradient)
 
         axes = factored_axes(gradient.shape, self.min_size_to_factor)
-        if axes is None:
-            left, right = 1.0, tf.math.rsqrt(self._remember(self._second_moments[index][0], square))
-            update_square = tf.reduce_sum(square * tf.square(right))
-        else:
-            moments = [
-                self._remember(moment, tf.reduce_mean(square, axis, keepdims=True))
-                for moment, axis in zip(self._second_moments[index], axes, strict=True)
-            ]
-            left = tf.math.rsqrt(moments[0] / tf.reduce_mean(moments[0], axes[1], keepdims=True))
-            right = tf.math.rsqrt(moments[1])
-            update_square = tf.reduce_sum(tf.square(gradient * left * right))
+        means = [square] if axes is None else [tf.reduce_mean(square, axis, keepdims=True) for axis in axes]
+        moments = [
+            (1 - mixing) * old + mixing * (new + self.epsilon_1)
+            for old, new in zip(state, means, strict=False)
+        ]
+        update = gradient * tf.math.rsqrt(moments[-1])
+        if axes is not None:
+            update *= tf.math.rsqrt(moments[0] / tf.reduce_mean(moments[0], axes[1], keepdims=True))
 
         rate = tf.cast(learning_rate, tf.float32)
         if self.scale_by_weight:
-            scale = tf.sqrt(2 * tf.nn.l2_loss(tf.cast(variable, tf.float32)) / size)
-            rate *= tf.maximum(scale, self.epsilon_2)
+            rate *= tf.maximum(_root_mean_square(tf.cast(weight, tf.float32)), self.epsilon_2)
         if self.clipping_threshold is not None:
-            rate /= tf.maximum(1.0, tf.sqrt(update_square / size) / self.clipping_threshold)
-        step = gradient * left * (right * rate)
+            rate /= tf.maximum(1.0, _root_mean_square(update) / self.clipping_threshold)
+        step = update * rate
         if self.beta_1:
-            momentum = self._momentums[index]
-            step = self.beta_1 * tf.cast(momentum, tf.float32) + (1 - self.beta_1) * step
-            self.assign(momentum, tf.cast(step, momentum.dtype))
-        self.assign_sub(variable, tf.cast(step, variable.dtype))
-
-    def _remember(self, moment: keras.Variable, square: Tensor) -> Tensor:
-        """Mixes this step's squares into their running mean, and returns it."""
-        steps = tf.maximum(tf.cast(self.iterations, tf.float32) - self.decay_offset, 0.0) + 1
-        mixing = steps**-self.decay_exponent
-        mean = (1 - mixing) * moment + mixing * (square + self.epsilon_1)
-        self.assign(moment, mean)
-        return mean
+            step = self.beta_1 * tf.cast(state[-1], tf.float32) + (1 - self.beta_1) * step
+            moments.append(tf.cast(step, state[-1].dtype))
+        weight.assign_sub(tf.cast(step, weight.dtype))
+        return moments
 
     def get_config(self) -> dict[str, Any]:
         names = ("decay_exponent", "decay_offset", "beta_1", "epsilon_1", "epsilon_2", "clipping_threshold")
         names += ("scale_by_weight", "min_size_to_factor")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+def _root_mean_square(values: Tensor) -> Tensor:
+    return tf.sqrt(tf.reduce_mean(tf.square(values)))

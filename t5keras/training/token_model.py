@@ -99,7 +99,11 @@ class TokenModel(keras.Model):
         return self._log(batch, logits, self.compute_loss(batch, y_pred=logits, training=False))
 
     def _log(self, batch: features.Features, logits: Tensor, loss: Tensor) -> dict[str, Tensor]:
-        targets, weights = batch["decoder_target_tokens"], batch["decoder_loss_weights"]
+        # Flat, because Keras's metrics would first average within each row, padding included.
+        targets, weights = (
+            tf.reshape(batch[f"decoder_{name}"], [-1]) for name in ("target_tokens", "loss_weights")
+        )
+        logits = tf.reshape(logits, [-1, logits.shape[-1]])
         loss_tracker = next(metric for metric in self.metrics if metric.name == "loss")
         loss_tracker.update_state(loss, sample_weight=tf.reduce_sum(weights))
         likeliest = tf.math.top_k(logits).indices[..., 0]  # Several times faster than argmax on a CPU.

@@ -1,0 +1,50 @@
+"""Small models and batches for tests."""
+
+import functools
+
+import keras
+import numpy as np
+
+from t5keras import T5, T5Config, Tokenizer
+from t5keras.data import features
+from t5keras.data.strings import pad
+
+ARCHITECTURES = ["encoder_decoder", "shared", "language_model", "prefix_lm"]
+
+
+@functools.cache
+def tokenizer():
+    return Tokenizer.from_preset("t5-small")
+
+
+def config(**changes):
+    shape = {"vocab_size": 40, "d_model": 16, "d_ff": 32, "d_kv": 4, "num_heads": 2, "num_layers": 1}
+    return T5Config(**{**shape, "dropout_rate": 0.0, **changes})
+
+
+def model(seed=0, dtype=None, **changes):
+    """A model of token ids below 40."""
+    keras.utils.set_random_seed(seed)
+    return T5(config(**changes), dtype=dtype)
+
+
+def text_model(seed=0, **changes):
+    keras.utils.set_random_seed(seed)
+    return T5(config(vocab_size=32128, **changes), tokenizer())
+
+
+def sequences(lengths, seed=0, vocab_size=40):
+    """Random ids of the given lengths, each ending in EOS."""
+    random = np.random.default_rng(seed)
+    return [[*random.integers(2, vocab_size, length - 1).tolist(), 1] for length in lengths]
+
+
+def batch(config, inputs, targets):
+    return {
+        name: np.asarray(value)
+        for name, value in features.from_pairs(config, pad(inputs), pad(targets)).items()
+    }
+
+
+def weights(model):
+    return np.concatenate([weight.numpy().ravel() for weight in model.weights])

@@ -1,0 +1,134 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from t5keras import Adafactor, CrossEntropy, InputError
+from tests import tiny
+
+INPUTS, TARGETS = (
+    tiny.sequences([4, 9, 3, 6, 5, 2, 8, 7]),
+    tiny.sequences([1, 2, 20, 14, 9, 30, 2, 1], seed=1),
+)
+BATCH = tiny.batch(tiny.config(), INPUTS, TARGETS)
+REAL = BATCH["decoder_target_tokens"] > 0
+
+
+def log_probs(model):
+    return tf.nn.log_softmax(model(BATCH)).numpy()[REAL]
+
+
+def of_targets(values):
+    return values[np.arange(len(values)), BATCH["decoder_target_tokens"][REAL]]
+
+
+def test_logs_weigh_every_token_equally_at_any_batch_size():
+    model = tiny.model()
+    model.compile(Adafactor(0.05))
+    model.fit(BATCH, epochs=8, verbose=0)
+    values = log_probs(model)
+    expected = {"loss": -of_targets(values).mean(), "accuracy": (of_targets(values) == values.max(1)).mean()}
+    assert 0.1 < expected["accuracy"] < 0.9
+    for batch_size in (1, 3, 8):
+        assert model.evaluate(BATCH, batch_size=batch_size, verbose=0, return_dict=True) == pytest.approx(
+            expected
+        )
+    model.optimizer.learning_rate = 0.0
+    history = model.fit(BATCH, batch_size=3, verbose=0).history
+    assert {name: values[0] for name, values in history.items()} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("make", "dtype", "tolerance"),
+    [
+        (lambda **options: Adafactor(0.01, **options), None, 1e-5),
+        (lambda **options: keras.optimizers.SGD(0.1, **options), None, 1e-5),
+        (lambda **options: keras.optimizers.SGD(0.1, **options), "mixed_float16", 5e-4),
+    ],
+)
+def test_accumulated_batches_equal_one_large_batch(make, dtype, tolerance):
+    whole, accumulated = tiny.model(dtype=dtype), tiny.model(dtype=dtype)
+    start = tiny.weights(whole)
+    for model, batch_size, steps in ((whole, 4, None), (accumulated, 2, 2)):
+        optimizer = make(gradient_accumulation_steps=steps)
+        model.compile(keras.optimizers.LossScaleOptimizer(optimizer, 128.0) if dtype else optimizer)
+        model.fit(BATCH, batch_size=batch_size, shuffle=False, verbose=0)
+    assert np.abs(tiny.weights(whole) - start).max() > 20 * tolerance
+    np.testing.assert_allclose(tiny.weights(accumulated), tiny.weights(whole), atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("mixed_bfloat16", {"optimizer": Adafactor(0.03)}),
+        ("mixed_float16", {"optimizer": Adafactor(0.03)}),
+        (None, {"optimizer": keras.optimizers.AdamW(0.01), "steps_per_execution": 3}),
+        (None, {"optimizer": Adafactor(0.03), "jit_compile": True}),
+    ],
+)
+def test_training_lowers_the_loss(dtype, options):
+    model = tiny.model(dtype=dtype, dropout_rate=0.1, feed_forward="gated_gelu", tie_embeddings=False)
+    model.compile(**options)
+    losses = model.fit(BATCH, epochs=25, verbose=0).history["loss"]
+    assert losses[-1] < losses[0] - 0.5
+
+
+def test_batches_of_every_shape_share_one_trace():
+    model, traces = tiny.model(), []
+    step = model.train_step
+    model.train_step = lambda batch: traces.append(1) or step(batch)
+    model.fit(BATCH, batch_size=3, epochs=3, verbose=0)
+    model.fit(BATCH, batch_size=8, verbose=0)
+    assert len(traces) == 1
+
+
+def test_labels_padded_with_minus_100_count_as_padding():
+    model, inputs = tiny.model(), {"encoder_input_tokens": BATCH["encoder_input_tokens"]}
+    labels = np.where(REAL, BATCH["decoder_target_tokens"], -100)
+    expected = -of_targets(log_probs(model)).mean()
+    assert model.evaluate(inputs, labels, verbose=0)[0] == pytest.approx(expected)
+    assert model.test_on_batch(inputs, labels)[0] == pytest.approx(expected)
+
+
+def test_a_batch_without_targets_leaves_the_weights_finite():
+    model = tiny.model()
+    model.train_on_batch({**BATCH, "decoder_loss_weights": BATCH["decoder_loss_weights"] * 0})
+    assert np.isfinite(tiny.weights(model)).all()
+
+
+def test_z_loss_and_label_smoothing_follow_their_formulas():
+    model = tiny.model()
+    model.compile(loss=CrossEntropy(z_loss=0.01, label_smoothing=0.2))
+    logits, values = model(BATCH), log_probs(model)
+    log_z = np.log(np.exp(logits.numpy()[REAL]).sum(1))
+    expected = np.mean(-0.8 * of_targets(values) - 0.2 * values.mean(1) + 0.01 * log_z**2)
+    assert float(model.compute_loss(BATCH, y_pred=logits)) == pytest.approx(expected, rel=1e-5)
+
+
+def test_stock_losses_and_metrics_ignore_padding():
+    model = tiny.model()
+    model.compile(
+        loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        metrics=["accuracy", keras.metrics.SparseTopKCategoricalAccuracy(10, name="top_10")],
+    )
+    logs, values = model.evaluate(BATCH, batch_size=3, verbose=0, return_dict=True), log_probs(model)
+    assert logs["loss"] == pytest.approx(-of_targets(values).mean())
+    assert logs["top_10"] == pytest.approx(((values > of_targets(values)[:, None]).sum(1) < 10).mean())
+
+
+@pytest.mark.parametrize(
+    "loss", ["sparse_categorical_crossentropy", keras.losses.SparseCategoricalCrossentropy()]
+)
+def test_a_loss_on_probabilities_is_refused(loss):
+    with pytest.raises(InputError, match="from_logits=True"):
+        tiny.model().compile(loss=loss)
+
+
+def test_frozen_layers_stay_as_they_are():
+    model = tiny.model()
+    model.backbone.encoder.trainable = False
+    model.compile()
+    encoder, decoder = tiny.weights(model.backbone.encoder), tiny.weights(model.backbone.decoder)
+    model.fit(BATCH, verbose=0)
+    np.testing.assert_array_equal(tiny.weights(model.backbone.encoder), encoder)
+    assert (tiny.weights(model.backbone.decoder) != decoder).any()
