@@ -1,0 +1,57 @@
+"""The peer's side of the comparison: a plain PyTorch loop, and `generate` on length-sorted batches."""
+
+from typing import Any
+
+import torch
+import transformers
+
+from t5keras.released import RELEASES
+
+
+class Runner:
+    version = f"Transformers {transformers.__version__}, PyTorch {torch.__version__}"
+
+    def __init__(self, preset: str, threads: int) -> None:
+        torch.set_num_threads(threads)
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        name = RELEASES[preset].repository if preset in RELEASES else preset.removeprefix("hf://")
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        self._model = transformers.T5ForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
+        self._optimizer = transformers.Adafactor(self._model.parameters(), lr=1e-3, relative_step=False)
+
+    @torch.inference_mode()
+    def generate(self, inputs: list[str], batch_size: int, num_beams: int, max_length: int) -> list[str]:
+        self._model.eval()
+        # The libraries' length penalties have different formulas, which agree only at 0.
+        beams = {"num_beams": num_beams, "length_penalty": 0.0} if num_beams > 1 else {}
+        rows = self._tokenizer(inputs).input_ids
+        order = sorted(range(len(inputs)), key=lambda index: len(rows[index]))
+        outputs: dict[int, str] = {}
+        for start in range(0, len(order), batch_size):
+            indices = order[start : start + batch_size]
+            batch = self._tokenizer.pad({"input_ids": [rows[i] for i in indices]}, return_tensors="pt")
+            ids = self._model.generate(**batch, max_new_tokens=max_length, **beams)
+            texts = self._tokenizer.batch_decode(
+                ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            )
+            outputs.update(zip(indices, texts, strict=True))
+        return [outputs[index] for index in range(len(inputs))]
+
+    @torch.no_grad()
+    def loss(self, pairs: list[tuple[str, str]]) -> float:
+        self._model.eval()
+        return float(self._model(**self._batch(pairs)).loss)
+
+    def train(self, pairs: list[tuple[str, str]], batch_size: int) -> None:
+        self._model.train()
+        for start in range(0, len(pairs), batch_size):
+            self._model(**self._batch(pairs[start : start + batch_size]), use_cache=False).loss.backward()
+            self._optimizer.step()
+            self._optimizer.zero_grad()
+
+    def _batch(self, pairs: list[tuple[str, str]]) -> Any:
+        inputs, targets = map(list, zip(*pairs, strict=True))
+        batch = self._tokenizer(inputs, text_target=targets, padding="longest", return_tensors="pt")
+        batch["labels"][batch["labels"] == self._tokenizer.pad_token_id] = -100
+        return batch
