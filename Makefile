@@ -13,7 +13,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 demo: install
 	$(BIN)/t5keras finetune --model t5-small --model-dir runs/tickets --overwrite \
 	  --train examples/tickets/train.csv --validation examples/tickets/held_out.csv \
-	  --template "triage subject: {subject} body: {body}" --target-column queue
+	  --template "triage subject: {subject} body: {body}" --target-column queue --epochs 4
 	@cat examples/tickets/new.csv
 	$(BIN)/t5keras predict --model runs/tickets --input examples/tickets/new.csv
 

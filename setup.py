@@ -20,6 +20,7 @@ EXTRAS["test"] = [
     "mypy>=2",
     "pytest>=9",
     "ruff>=0.17",
+    "safetensors>=0.5",
     "torch>=2.13",
     "transformers>=5.27,<6",
     "types-tqdm",
@@ -46,7 +47,6 @@ setup(
         "keras>=3.16,<4",
         "numpy>=1.26",
         "protobuf>=5.28",
-        "safetensors>=0.5",
         "sentencepiece>=0.2.1,<0.2.3",  # 0.2.3 needs protobuf 7 at run time, without declaring it.
         "tensorflow>=2.20,<2.23",
         "tensorflow-text>=2.20,<2.23",

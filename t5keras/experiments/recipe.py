@@ -10,7 +10,7 @@ from t5keras.text.template import Template
 DTYPES = ("float32", "mixed_bfloat16", "mixed_float16")
 
 # A small file needs more passes than a large one before the model has moved at all.
-_FEWEST_EPOCHS, _MOST_EPOCHS, _STEPS_WANTED = 3, 20, 300
+_FEWEST_EPOCHS, _MOST_EPOCHS, _STEPS_WANTED = 3, 20, 150
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
