@@ -21,6 +21,7 @@ EXTRAS["test"] = [
     "pytest>=9",
     "ruff>=0.17",
     "safetensors>=0.5",
+    "seqio>=0.0.20",
     "torch>=2.13",
     "transformers>=5.27,<6",
     "types-tqdm",
