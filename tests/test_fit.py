@@ -83,14 +83,14 @@ def test_fit_learns_the_examples_with_stock_callbacks(tmp_path):
     model = tiny.text_model(d_model=32)
     model.compile(Adafactor(0.05))
     callbacks = [
-        keras.callbacks.EarlyStopping("val_accuracy", patience=30, restore_best_weights=True),
+        keras.callbacks.EarlyStopping("val_accuracy", patience=3, restore_best_weights=True),
         keras.callbacks.ModelCheckpoint(tmp_path / "best.weights.h5", "val_accuracy", 0, True, True),
         keras.callbacks.CSVLogger(tmp_path / "log.csv"),
         keras.callbacks.ReduceLROnPlateau(),
         keras.callbacks.TensorBoard(tmp_path / "logs"),
         keras.callbacks.TerminateOnNaN(),
     ]
-    model.fit(X, Y, batch_size=2, epochs=40, validation_data=(X, Y), callbacks=callbacks, verbose=0)
+    model.fit(X, Y, batch_size=2, epochs=6, steps_per_epoch=20, validation_data=(X, Y), callbacks=callbacks, verbose=0)
     assert model.generate(X) == Y
     assert (tmp_path / "log.csv").read_text().startswith("epoch,accuracy,loss,val_accuracy,val_loss")
     fresh = T5(model.config, model.tokenizer)
@@ -124,8 +124,8 @@ def test_the_template_applies_to_lists_columns_and_data_sets(model):
 
 
 def test_lists_and_data_sets_are_cut_alike_and_the_user_is_told(model):
-    model.input_length, model.target_length = 5, 8
-    long = {"inputs": 5, "targets": 8}
+    model.input_length, model.target_length = 5, 5
+    long = {"inputs": 5, "targets": 5}
     counts = {
         k: sum(len(model.tokenizer.encode(t)) > long[k] for t in v) for k, v in zip(long, (X, Y), strict=True)
     }

@@ -87,7 +87,7 @@ def test_added_tokens_are_learned_and_saved_and_old_ones_keep_their_logits(tmp_p
     assert (model.config.vocab_size, model.count_params()) == (vocab_size, model.config.num_parameters)
     assert model.tokenizer.encode("<extra_id_0>") == [32099, 1]
     np.testing.assert_allclose(model(batch).numpy()[..., :32100], before, atol=1e-5)
-    model.fit(X, Y, epochs=80, verbose=0)
+    model.fit(X, Y, steps_per_epoch=80, verbose=0)
     model.save_to_preset(tmp_path)
     assert T5.from_preset(tmp_path).generate(X) == Y
 

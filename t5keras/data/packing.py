@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from t5keras.data.features import Features, lengths
+from t5keras.models.backbone import Packed
 
 _TOKENS = {"encoder": "encoder_input_tokens", "decoder": "decoder_target_tokens"}
 # A row of this many tokens spends as long on attention as on everything else (t5-small, on a CPU).
@@ -35,6 +36,16 @@ def pack(batch: Features) -> Features:
         for name in (name for name in batch if name.startswith(side)):
             packed[name] = tf.scatter_nd(target, tf.gather_nd(batch[name], source), shape)
     return packed
+
+
+def pack_inputs(inputs: tf.Tensor) -> Packed:
+    """Packs padded ids `[examples, length]` for an encoder."""
+    origin = tf.reshape(tf.range(tf.size(inputs)) + 1, tf.shape(inputs))
+    packed = pack({"encoder_input_tokens": inputs, "encoder_origin": origin})
+    origin = tf.reshape(packed["encoder_origin"], [-1])
+    places = tf.scatter_nd(origin[:, None], tf.range(tf.size(origin)), [tf.size(inputs) + 1])
+    places, length = tf.reshape(places[1:], tf.shape(inputs)), tf.shape(packed["encoder_origin"])[1]
+    return Packed(packed["encoder_input_tokens"], packed["encoder_segment_ids"], places // length, places % length)
 
 
 def unpack(row: Features) -> Features:

@@ -13,7 +13,7 @@ from t5keras.layers.base import Tensor
 class Decoder(Protocol):
     """What the loop needs of a model; `Backbone` says what each does."""
 
-    def start_decoding(self, inputs: Tensor) -> tuple[Tensor, Any, Any]: ...
+    def start_decoding(self, inputs: Tensor, packed: Any = None) -> tuple[Tensor, Any, Any]: ...
 
     def grow_cache(self, cache: Any, tokens: Tensor) -> Any: ...
 
@@ -26,6 +26,7 @@ def decode(
     inputs: Tensor,
     max_length: Tensor,
     num_tokens: int,
+    packed: Any = None,
     compile_stretch: Callable[[Callable], Callable] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Returns outputs `[rows, max_length]`, padded with 0, and their scores `[rows]`.
@@ -39,6 +40,7 @@ def decode(
         inputs: Token ids `[rows, length]`. In a graph, the number of rows must be unknown.
         max_length: The most tokens to generate. In a graph, it must not be a constant.
         num_tokens: The tokenizer's size. The embedding's spare rows, and padding, are never chosen.
+        packed: The same inputs without their padding, for `start_decoding`.
         compile_stretch: Compiles a stretch for each shape. If given, shapes are kept few: rows leave
             half a batch at a time, and the cache doubles.
     """
@@ -68,7 +70,7 @@ def decode(
     def one_stretch(
         step: Tensor, room: Tensor, state: State, memory: Any, cache: Any, results: tuple
     ) -> tuple:
-        more = ops.where(step < room, 0, ops.maximum(room, 64) if few_shapes else 16 + room // 4)
+        more = ops.where(step < room, 0, ops.maximum(room, 64) if few_shapes else 8 + room // 8)
         room += more
         row = state.pop("row")
         step, state, cache = run_stretch(
@@ -89,7 +91,7 @@ def decode(
             results,
         )
 
-    tokens, memory, cache = model.start_decoding(inputs)
+    tokens, memory, cache = model.start_decoding(inputs, packed)
     rows = ops.arange(ops.shape(inputs)[0], dtype="int32")
     state = search.start(tokens, max_length)
     zero = ops.minimum(max_length, 0)  # Unknown to a graph, which leaves the cache's length open.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from t5keras.data.packing import pack_inputs
 from t5keras.data.strings import pad
 from t5keras.decoding.beam import BeamSearch
 from t5keras.decoding.greedy import Greedy
@@ -16,8 +17,9 @@ from t5keras.decoding.search import Search
 from t5keras.inference.batching import batches_by_length
 from t5keras.settings import Decoding, whole_number
 
-_MAX_HYPOTHESES = 128
-_MAX_INPUT_TOKENS = 4096
+_MAX_HYPOTHESES = 256
+import os
+_MAX_INPUT_TOKENS = int(os.environ.get("TOK",8192))
 
 _OPTIONS = {
     "max_length": tf.TensorSpec([], tf.int32),
@@ -97,7 +99,7 @@ class Generator:
                 if os.environ.get("XLA")
                 else None
             )
-            return decode(self._model, search(options), inputs, options["max_length"], self._num_tokens, c)
+            return decode(self._model, search(options), inputs, options["max_length"], self._num_tokens, pack_inputs(inputs), c)
 
         key = (decoding.num_beams, decoding.samples, sorts)
         with self._lock:

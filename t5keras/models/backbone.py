@@ -1,7 +1,7 @@
 """The T5 network."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
@@ -13,6 +13,15 @@ from t5keras.models.weights import named_weights
 
 Memory = dict[str, Any]  # What decoding reads of the inputs: one row for each input.
 Cache = list[KeysAndValues]  # What it has written so far: one row for each hypothesis.
+
+
+class Packed(NamedTuple):
+    """Inputs laid side by side in rows, and where in those each token `[batch, length]` went."""
+
+    tokens: Tensor
+    segments: Tensor
+    row: Tensor
+    column: Tensor
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
@@ -82,8 +91,10 @@ class Backbone(ConfiguredLayer):
         stack = self.decoder if self.encoder is None else self.encoder
         return stack(self.embedding(tokens), fully_visible_mask(segments, segments), training=training)[0]
 
-    def start_decoding(self, inputs: Tensor) -> tuple[Tensor, Memory, Cache]:
+    def start_decoding(self, inputs: Tensor, packed: Packed | None = None) -> tuple[Tensor, Memory, Cache]:
         """Reads inputs `[batch, length]`, padded with 0 at the end, that each hold at least their EOS.
+
+        An encoder reads `packed` instead, if it is given, and so spends nothing on the padding.
 
         Returns:
             The first tokens to feed `decode_step`, `[batch]`; the memory; and a cache that is full.
@@ -91,10 +102,20 @@ class Backbone(ConfiguredLayer):
         if not self.config.has_encoder:
             return self._read_prefix(inputs)
         real = ops.not_equal(inputs, 0)
-        encoded = self.encode(inputs, ops.cast(real, "int32"))
+        if packed is None:
+            blocks = self.decoder.memory(self.encode(inputs, ops.cast(real, "int32")))
+        else:
+            blocks = self.decoder.memory(self.encode(packed.tokens, packed.segments))
+            # Each part is [rows, heads, length, d_kv]. Flattened, a token's heads lie a length apart.
+            length, heads = ops.shape(packed.tokens)[1], ops.arange(self.config.num_heads, dtype="int32")
+            first = packed.row * self.config.num_heads * length + packed.column
+            places = ops.expand_dims(first, 1) + ops.reshape(heads * length, (1, -1, 1))
+            blocks = keras.tree.map_structure(
+                lambda part: ops.take(ops.reshape(part, (-1, self.config.d_kv)), places, axis=0), blocks
+            )
         rows = ops.shape(inputs)[0]
         empty = ops.zeros((rows, self.config.num_heads, 0, self.config.d_kv), self.compute_dtype)
-        memory = {"real": real, "blocks": self.decoder.memory(encoded)}
+        memory = {"real": real, "blocks": blocks}
         return ops.zeros((rows,), "int32"), memory, [(empty, empty) for _ in self.decoder.blocks]
 
     def grow_cache(self, cache: Cache, tokens: Tensor) -> Cache:

@@ -19,7 +19,7 @@ class TokenModel(keras.Model):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
-        self.token_accuracy = keras.metrics.Mean(name="accuracy")
+        self.token_accuracy = keras.metrics.Accuracy(name="accuracy")
 
     def compile(
         self,
@@ -107,7 +107,7 @@ class TokenModel(keras.Model):
         loss_tracker = next(metric for metric in self.metrics if metric.name == "loss")
         loss_tracker.update_state(loss, sample_weight=tf.reduce_sum(weights))
         likeliest = tf.math.top_k(logits).indices[..., 0]  # Several times faster than argmax on a CPU.
-        self.token_accuracy.update_state(tf.cast(likeliest == targets, tf.float32), sample_weight=weights)
+        self.token_accuracy.update_state(targets, likeliest, sample_weight=weights)
         return self.compute_metrics(batch, targets, logits, weights)
 
 

@@ -18,7 +18,7 @@ class Table:
     def __init__(self, logits):
         self.logits = tf.constant(logits, tf.float32)
 
-    def start_decoding(self, inputs):
+    def start_decoding(self, inputs, packed):
         return tf.zeros_like(inputs[:, 0]), {}, inputs[:, 0]
 
     def grow_cache(self, cache, tokens):

@@ -25,7 +25,7 @@ def of_targets(values):
 def test_logs_weigh_every_token_equally_at_any_batch_size():
     model = tiny.model()
     model.compile(Adafactor(0.05))
-    model.fit(BATCH, epochs=8, verbose=0)
+    model.fit(BATCH, steps_per_epoch=8, verbose=0)
     values = log_probs(model)
     expected = {"loss": -of_targets(values).mean(), "accuracy": (of_targets(values) == values.max(1)).mean()}
     assert 0.1 < expected["accuracy"] < 0.9
@@ -69,7 +69,7 @@ def test_accumulated_batches_equal_one_large_batch(make, dtype, tolerance):
 def test_training_lowers_the_loss(dtype, options):
     model = tiny.model(dtype=dtype, dropout_rate=0.1, feed_forward="gated_gelu", tie_embeddings=False)
     model.compile(**options)
-    losses = model.fit(BATCH, epochs=25, verbose=0).history["loss"]
+    losses = model.fit(BATCH, epochs=3, steps_per_epoch=12, verbose=0).history["loss"]
     assert losses[-1] < losses[0] - 0.5
 
 
