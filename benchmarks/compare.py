@@ -20,8 +20,14 @@ from typing import Any
 from t5keras import DataWarning, Tokenizer
 from t5keras.cli.quiet import quiet_tensorflow
 
-# Each case's batch size, beams and default number of sentences.
-GENERATION = {"greedy-1": (1, 1, 8), "greedy-16": (16, 1, 32), "beam-8": (8, 4, 16)}
+# Each case's batch sizes, ours and the peer's, its beams and its default number of sentences.
+# For a list, t5keras chooses its own batches, and the peer has the best size of those tried (8 to 64).
+GENERATION = {
+    "greedy-list": (None, 32, 1, 200),
+    "beam-list": (None, 8, 4, 48),
+    "greedy-1": (1, 1, 1, 12),
+    "greedy-16": (16, 16, 1, 48),
+}
 CASES = (*GENERATION, "finetune")  # Fine-tuning comes last, as it changes the weights.
 PREFIX = "translate English to German: "
 GROUPED_BATCHES = 50  # Transformers' LengthGroupedSampler sorts this many batches at a time.
@@ -80,12 +86,18 @@ def grouped_by_length(pairs: Pairs, tokenizer: Tokenizer, batch_size: int, steps
 
 
 def compare_generation(ours: Side, theirs: Side, case: str, pairs: Pairs, args: argparse.Namespace) -> bool:
-    batch_size, num_beams, count = GENERATION[case]
+    *batch_sizes, num_beams, count = GENERATION[case]
     inputs = [source for source, _ in pairs[: args.sentences or count]]
-    call = ("generate", inputs, batch_size, num_beams, args.max_length)
-    outputs = [side.time(*call)[1] for side in (ours, theirs)]  # The warm-up.
-    same = sum(one == other for one, other in zip(*outputs, strict=True))
-    rounds = [(ours.time(*call)[0], theirs.time(*call)[0]) for _ in range(args.rounds)]
+
+    def run(side: Side, texts: list[str]) -> tuple[float, list[str]]:
+        return side.time("generate", texts, batch_sizes[side is theirs], num_beams, args.max_length)
+
+    # The warm-up. Single inputs need enough of it for t5keras to turn to XLA, as it does in a service.
+    run(ours, inputs * 3 if batch_sizes[0] == 1 else inputs[:4])
+    run(theirs, inputs[:4])
+    results = [(run(ours, inputs), run(theirs, inputs)) for _ in range(args.rounds)]
+    same = sum(one == other for one, other in zip(results[0][0][1], results[0][1][1], strict=True))
+    rounds = [(own[0], peer[0]) for own, peer in results]
     report(case, len(inputs), rounds, f"{same} of {len(inputs)} outputs equal")
     return same >= LEAST_AGREEMENT * len(inputs)
 
@@ -125,10 +137,10 @@ def main() -> int:
     add = parser.add_argument
     add("--data-dir", type=pathlib.Path, default="../shared/data/wmt", help="has newstest2013.en-de.{en,de}")
     add("--model", default="t5-small", help="a preset (default: %(default)s)")
-    add("--cases", nargs="+", choices=CASES, default=CASES, help="the number is the batch size; 4 beams")
+    add("--cases", nargs="+", choices=CASES, default=CASES, help="a number is the batch size; 4 beams")
     add("--rounds", type=positive, default=3, help="timings of each side (default: %(default)s)")
     add("--threads", type=positive, default=cores, help="for each side (default: %(default)s)")
-    add("--sentences", type=positive, help="to translate in a round (default: 8, 32 and 16)")
+    add("--sentences", type=positive, help="to translate in a round (default: by case)")
     add("--max-length", type=positive, default=128, help="tokens to generate at most (default: %(default)s)")
     add("--steps", type=positive, default=4, help="training steps in a round (default: %(default)s)")
     add("--batch-size", type=positive, default=32, help="examples in a training step (default: %(default)s)")

@@ -3,12 +3,13 @@
 import importlib
 import os
 import platform
+import sys
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
 # TensorFlow 2.22 turns oneDNN on by itself only where the CPU has AVX-512. It pays on all of x86.
-if platform.machine().lower() in ("x86_64", "amd64"):
+if platform.machine().lower() in ("x86_64", "amd64") and "tensorflow" not in sys.modules:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 if TYPE_CHECKING:

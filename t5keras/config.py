@@ -97,7 +97,7 @@ class T5Config:
         return sum(math.prod(shape) for shape in self.weight_shapes().values())
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Returns each weight's name and shape, without allocating any. Kernels are `[inputs, outputs]`.
+        """Returns each weight's name and shape, without allocating any. Kernels are `[outputs, inputs]`.
 
         Architectures with one stack call it `decoder`.
         """
@@ -106,7 +106,7 @@ class T5Config:
             shapes.update(self._stack_shapes("encoder", self.num_layers, cross_attention=False))
         shapes.update(self._stack_shapes("decoder", self.num_decoder_layers, self.has_encoder))
         if not self.tie_embeddings:
-            shapes["output/kernel"] = (self.d_model, self.vocab_size)
+            shapes["output/kernel"] = (self.vocab_size, self.d_model)
         return shapes
 
     def _stack_shapes(
@@ -118,13 +118,13 @@ class T5Config:
             for attention in ("self_attention", "cross_attention")[: 1 + cross_attention]:
                 yield f"{block}/{attention}_norm/scale", (d_model,)
                 for projection in ("query", "key", "value"):
-                    yield f"{block}/{attention}/{projection}/kernel", (d_model, d_heads)
-                yield f"{block}/{attention}/output/kernel", (d_heads, d_model)
+                    yield f"{block}/{attention}/{projection}/kernel", (d_heads, d_model)
+                yield f"{block}/{attention}/output/kernel", (d_model, d_heads)
             yield f"{block}/feed_forward_norm/scale", (d_model,)
             if self.feed_forward == "gated_gelu":
-                yield f"{block}/feed_forward/gate/kernel", (d_model, self.d_ff)  # GELU acts on this one.
-            yield f"{block}/feed_forward/input/kernel", (d_model, self.d_ff)
-            yield f"{block}/feed_forward/output/kernel", (self.d_ff, d_model)
+                yield f"{block}/feed_forward/gate/kernel", (self.d_ff, d_model)  # GELU acts on this one.
+            yield f"{block}/feed_forward/input/kernel", (self.d_ff, d_model)
+            yield f"{block}/feed_forward/output/kernel", (d_model, self.d_ff)
         yield f"{stack}/final_norm/scale", (d_model,)
 
 

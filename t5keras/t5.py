@@ -261,7 +261,7 @@ class T5(ReadsText, TokenModel):
         super().summary(*args, **{"expand_nested": True, **kwargs})
 
     def _forget_traces(self) -> None:
-        self._generator = Generator(self.backbone, (self.tokenizer or self.config).vocab_size)
+        self._generator = Generator(self.backbone, self.config, (self.tokenizer or self.config).vocab_size)
         self._scorer = Scorer(self.backbone)
 
     def get_config(self) -> dict[str, Any]:

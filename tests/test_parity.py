@@ -76,7 +76,7 @@ def test_logits_and_gradients_are_the_same(pair, sentences):
     theirs = {np.sort(p.detach().numpy(), axis=None)[::7].tobytes(): p for p in peer.parameters()}
     for name, weight in weights.items():
         parameter = theirs[np.sort(weight.numpy(), axis=None)[::7].tobytes()]
-        expected = parameter.grad.numpy().T if name.endswith("kernel") else parameter.grad.numpy()
+        expected = parameter.grad.numpy()
         error = np.linalg.norm(tf.convert_to_tensor(gradients[name]).numpy() - expected)
         assert error <= 1e-3 * np.linalg.norm(expected), name
 

@@ -41,17 +41,12 @@ def decode(
         max_length: The most tokens to generate. In a graph, it must not be a constant.
         num_tokens: The tokenizer's size. The embedding's spare rows, and padding, are never chosen.
         packed: The same inputs without their padding, for `start_decoding`.
-        compile_stretch: Compiles a stretch for each shape. If given, shapes are kept few: rows leave
-            half a batch at a time, and the cache doubles.
+        compile_stretch: Compiles a stretch for each shape. If given, the cache grows in few, large steps.
     """
-    few_shapes = compile_stretch is not None
 
     def stretch(step: Tensor, end: Tensor, state: State, memory: Any, cache: Any) -> tuple:
-        rows = ops.shape(state["done"])[0]
-        enough = rows // 2 if few_shapes else rows * 7 // 8
-
         def goes_on(step: Tensor, state: State, _: Any) -> Tensor:
-            return ops.logical_and(step < end, _count_open(state) > enough)
+            return ops.logical_and(step < end, _mostly_open(state))
 
         def one_step(step: Tensor, state: State, cache: Any) -> tuple:
             logits, cache = model.decode_step(ops.reshape(state["tokens"], (-1,)), step, memory, cache)
@@ -64,53 +59,40 @@ def decode(
 
     run_stretch = stretch if compile_stretch is None else compile_stretch(stretch)
 
-    def has_work(step: Tensor, _: Tensor, state: State, *rest: Any) -> Tensor:
-        return ops.logical_and(step < max_length, _count_open(state) > 0)
+    def has_work(step: Tensor, _: Tensor, rows: Tensor, *rest: Any) -> Tensor:
+        return ops.logical_and(step < max_length, ops.shape(rows)[0] > 0)
 
     def one_stretch(
-        step: Tensor, room: Tensor, state: State, memory: Any, cache: Any, results: tuple
+        step: Tensor, room: Tensor, rows: Tensor, state: State, memory: Any, cache: Any, results: tuple
     ) -> tuple:
-        more = ops.where(step < room, 0, ops.maximum(room, 64) if few_shapes else 8 + room // 8)
-        room += more
-        row = state.pop("row")
-        step, state, cache = run_stretch(
-            step, ops.minimum(room, max_length), state, memory, model.grow_cache(cache, more)
-        )
-        results = tuple(
-            ops.scatter_update(result, ops.expand_dims(row, 1), state[name])
-            for result, name in zip(results, ("output", "score"), strict=True)
-        )
-        keep = _rows_to_keep(state, few_shapes)
-        hypotheses = ops.reshape(ops.expand_dims(keep, 1) * search.width + ops.arange(search.width), (-1,))
-        return (
-            step,
-            room,
-            _take({**state, "row": row}, keep),
-            _take(memory, keep),
-            _take(cache, hypotheses),
-            results,
-        )
+        more = 8 + room // 8 if compile_stretch is None else ops.maximum(room, 64)
+        room, cache = ops.cond(step < room, lambda: (room, cache), lambda: (room + more, model.grow_cache(cache, more)))
+        step, state, cache = run_stretch(step, ops.minimum(room, max_length), state, memory, cache)
+        places = ops.expand_dims(rows, 1)
+        results = tuple(ops.scatter_update(old, places, state[name]) for old, name in zip(results, _RESULTS, strict=True))
+
+        def open_rows() -> tuple:
+            keep = ops.cast(ops.nonzero(ops.logical_not(state["done"]))[0], "int32")
+            hypotheses = ops.reshape(ops.expand_dims(keep, 1) * search.width + ops.arange(search.width), (-1,))
+            return *_take((rows, state, memory), keep), _take(cache, hypotheses)
+
+        return step, room, *ops.cond(_mostly_open(state), lambda: (rows, state, memory, cache), open_rows), results
 
     tokens, memory, cache = model.start_decoding(inputs, packed)
     rows = ops.arange(ops.shape(inputs)[0], dtype="int32")
     state = search.start(tokens, max_length)
     zero = ops.minimum(max_length, 0)  # Unknown to a graph, which leaves the cache's length open.
     cache = model.grow_cache(_take(cache, ops.repeat(rows, search.width)), zero)
-    start = (zero, zero, {**state, "row": rows}, memory, cache, (state["output"], state["score"]))
-    return ops.while_loop(has_work, one_stretch, start)[-1]
+    results = tuple(state[name] for name in _RESULTS)
+    return ops.while_loop(has_work, one_stretch, (zero, zero, rows, state, memory, cache, results))[-1]
 
 
-def _count_open(state: State) -> Tensor:
-    return ops.sum(ops.cast(ops.logical_not(state["done"]), "int32"))
+_RESULTS = ("output", "score")
 
 
-def _rows_to_keep(state: State, few_shapes: bool) -> Tensor:
-    """Returns the open rows; for few shapes, with enough done ones to make a power of two."""
-    count = _count_open(state)
-    if few_shapes:
-        sizes = ops.convert_to_tensor([0] + [2**power for power in range(20)], "int32")
-        count = ops.min(ops.where(sizes >= count, sizes, 2**20))
-    return ops.cast(ops.argsort(ops.cast(state["done"], "int32")), "int32")[:count]
+def _mostly_open(state: State) -> Tensor:
+    """Dropping rows copies the memory and the cache, so it waits until a sixth of them are done."""
+    return ops.sum(ops.cast(state["done"], "int32")) * 6 < ops.shape(state["done"])[0]
 
 
 def _take(tree: Any, rows: Tensor) -> Any:

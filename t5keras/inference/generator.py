@@ -1,12 +1,15 @@
 """Generates token ids for any number of inputs."""
 
+import collections
+import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from t5keras.config import T5Config
 from t5keras.data.packing import pack_inputs
 from t5keras.data.strings import pad
 from t5keras.decoding.beam import BeamSearch
@@ -18,8 +21,11 @@ from t5keras.inference.batching import batches_by_length
 from t5keras.settings import Decoding, whole_number
 
 _MAX_HYPOTHESES = 256
-import os
-_MAX_INPUT_TOKENS = int(os.environ.get("TOK",8192))
+# What a batch may hold in keys and values of its inputs: 5,461 tokens of t5-small.
+_MAX_INPUT_BYTES = 2**27
+_FEWEST_INPUT_TOKENS = 2048
+# XLA about halves a step for a single input, but takes as long to compile as this many steps do.
+XLA_AFTER_STEPS = 400
 
 _OPTIONS = {
     "max_length": tf.TensorSpec([], tf.int32),
@@ -31,17 +37,35 @@ _OPTIONS = {
 }
 
 
+class _Method(NamedTuple):
+    """What a trace depends on."""
+
+    num_beams: int
+    samples: bool
+    sorts: bool
+
+    def search(self, options: dict[str, Any]) -> Search:
+        if self.samples:
+            top_k = options["top_k"] if self.sorts else None
+            return Sampling(options["draws"], options["temperature"], top_k, options["top_p"])
+        return Greedy() if self.num_beams == 1 else BeamSearch(self.num_beams, options["length_penalty"])
+
+
 class Generator:
     """Holds one compiled decoding loop for each method. Sizes and settings are inputs, and never retrace it.
 
+    A caller that keeps sending single inputs gets a second loop, compiled by XLA, once that has paid for itself.
+
     Args:
         model: A backbone.
+        config: Its shape.
         num_tokens: The tokenizer's size.
     """
 
-    def __init__(self, model: Decoder, num_tokens: int) -> None:
-        self._model, self._num_tokens = model, num_tokens
-        self._loops: dict[tuple, Callable] = {}
+    def __init__(self, model: Decoder, config: T5Config, num_tokens: int) -> None:
+        self._model, self._config, self._num_tokens = model, config, num_tokens
+        self._loops: dict[tuple[_Method, bool], Callable] = {}
+        self._single_steps: collections.Counter[tuple] = collections.Counter()
         self._lock = threading.Lock()
 
     def generate(
@@ -53,59 +77,53 @@ class Generator:
         verbose: int | str = "auto",
     ) -> list[list[int]]:
         """Returns each input's output, which ends in EOS unless it reached `max_length`."""
-        entropy = np.random.SeedSequence(
-            None if seed is None else whole_number("seed", seed, least=0)
-        ).entropy
-        options = {
+        entropy = np.random.SeedSequence(None if seed is None else whole_number("seed", seed, least=0)).entropy
+        config = self._config
+        token_bytes = config.num_decoder_layers * 2 * config.num_heads * config.d_kv * 4
+        # A single stack keeps its input in the cache, which each beam has a copy of.
+        token_bytes *= 1 if config.has_encoder else decoding.num_beams
+        limits = _MAX_HYPOTHESES // decoding.num_beams, max(_MAX_INPUT_BYTES // token_bytes, _FEWEST_INPUT_TOKENS)
+        outputs: list[list[int]] = [[] for _ in inputs]
+        for batch in batches_by_length([len(ids) for ids in inputs], *limits, batch_size, verbose):
+            draws = np.zeros((0, 0))
+            if decoding.samples:
+                streams = [np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[i])) for i in batch]
+                draws = 1 - np.stack([stream.random(decoding.max_length) for stream in streams])
+            for index, row in zip(batch, self._run([inputs[i] for i in batch], decoding, draws), strict=True):
+                outputs[index] = row[row > 0].tolist()
+        return outputs
+
+    def _run(self, inputs: Sequence[Sequence[int]], decoding: Decoding, draws: np.ndarray) -> np.ndarray:
+        values = {
             "max_length": decoding.max_length,
             "length_penalty": decoding.length_penalty,
             "temperature": decoding.temperature or 1.0,
             "top_k": min(decoding.top_k or self._num_tokens, self._num_tokens),
             "top_p": decoding.top_p or 1.0,
-            "draws": np.zeros((0, 0)),
+            "draws": draws,
         }
-        outputs: list[list[int]] = [[] for _ in inputs]
-        lengths, max_rows = [len(ids) for ids in inputs], _MAX_HYPOTHESES // decoding.num_beams
-        for batch in batches_by_length(lengths, max_rows, _MAX_INPUT_TOKENS, batch_size, verbose):
-            if decoding.samples:
-                streams = [
-                    np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[i])) for i in batch
-                ]
-                options["draws"] = 1 - np.stack([stream.random(decoding.max_length) for stream in streams])
-            tensors = {name: tf.constant(value, _OPTIONS[name].dtype) for name, value in options.items()}
-            tokens, _ = self._loop(decoding)(tf.constant(pad([inputs[index] for index in batch])), tensors)
-            for index, row in zip(batch, tokens.numpy(), strict=True):
-                outputs[index] = row[row > 0].tolist()
-        return outputs
-
-    def _loop(self, decoding: Decoding) -> Callable:
+        options = {name: tf.constant(value, _OPTIONS[name].dtype) for name, value in values.items()}
         sorts = decoding.samples and (decoding.top_k, decoding.top_p) != (None, None)
+        method = _Method(decoding.num_beams, decoding.samples, sorts)
+        if len(inputs) > 1 or sorts:  # XLA needs top-k's k to be a constant.
+            return self._loop(method, False)(tf.constant(pad(inputs)), options)[0].numpy()
 
-        def search(options: dict[str, Any]) -> Search:
-            if decoding.samples:
-                top_k = options["top_k"] if sorts else None
-                return Sampling(options["draws"], options["temperature"], top_k, options["top_p"])
-            return (
-                Greedy()
-                if decoding.num_beams == 1
-                else BeamSearch(decoding.num_beams, options["length_penalty"])
-            )
+        length = max(128, 1 << (len(inputs[0]) - 1).bit_length())
+        shape = (method, length, decoding.max_length)
+        xla = self._single_steps[shape] >= XLA_AFTER_STEPS
+        tokens = self._loop(method, xla)(tf.constant(pad(inputs, length if xla else 0)), options)[0].numpy()
+        self._single_steps[shape] += int(np.count_nonzero(tokens))
+        return tokens
+
+    def _loop(self, method: _Method, xla: bool) -> Callable:
+        compile_stretch = functools.partial(tf.function, jit_compile=True, autograph=False) if xla else None
 
         def loop(inputs: tf.Tensor, options: dict[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
-            import os
+            search, packed = method.search(options), pack_inputs(inputs)
+            return decode(self._model, search, inputs, options["max_length"], self._num_tokens, packed, compile_stretch)
 
-            c = (
-                (lambda f: tf.function(f, jit_compile=True, autograph=False))
-                if os.environ.get("XLA")
-                else None
-            )
-            return decode(self._model, search(options), inputs, options["max_length"], self._num_tokens, pack_inputs(inputs), c)
-
-        key = (decoding.num_beams, decoding.samples, sorts)
         with self._lock:
-            if key not in self._loops:
-                function = tf.function(loop, autograph=False)
-                self._loops[key] = function.get_concrete_function(
-                    tf.TensorSpec([None, None], tf.int32), _OPTIONS
-                )
-            return self._loops[key]
+            if (method, xla) not in self._loops:
+                signature = tf.TensorSpec([None, None], tf.int32), _OPTIONS
+                self._loops[method, xla] = tf.function(loop, autograph=False).get_concrete_function(*signature)
+            return self._loops[method, xla]

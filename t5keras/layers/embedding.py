@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from t5keras.layers.base import ConfiguredLayer, Tensor, unless_blank
+from t5keras.layers.projection import project
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
@@ -28,13 +29,6 @@ class Embedding(ConfiguredLayer):
     def call(self, tokens: Tensor) -> Tensor:
         return ops.cast(ops.take(self.table, tokens, axis=0), "float32")
 
-    def attend(self, x: Tensor, few_rows: bool = False) -> Tensor:
-        """Returns logits. `few_rows` picks the order of operands that is faster for one decoding step."""
-        table = ops.cast(self.table, self.compute_dtype)
-        rows = ops.reshape(ops.cast(x, self.compute_dtype), (-1, self.config.d_model))
-        rows = rows * self.config.d_model**-0.5
-        if few_rows:
-            logits = ops.transpose(ops.matmul(table, ops.transpose(rows)))
-        else:
-            logits = ops.matmul(rows, ops.transpose(table))
-        return ops.reshape(logits, (*ops.shape(x)[:-1], self.config.vocab_size))
+    def attend(self, x: Tensor) -> Tensor:
+        x = ops.cast(x, self.compute_dtype) * self.config.d_model**-0.5
+        return project(x, ops.cast(self.table, self.compute_dtype))

@@ -1,5 +1,6 @@
 """A dense layer without a bias."""
 
+import os
 from typing import Any
 
 import keras
@@ -7,10 +8,28 @@ from keras import ops
 
 from t5keras.layers.base import Tensor, unless_blank
 
+_ONEDNN = os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+
+
+def project(x: Tensor, kernel: Tensor) -> Tensor:
+    """Returns `x` `[..., length, inputs]` times a kernel `[outputs, inputs]`.
+
+    A decoding step, of length 1, spends its time reading kernels, and a CPU reads this layout fastest.
+    """
+    outputs, inputs = kernel.shape
+    rows = ops.reshape(x, (-1, inputs))  # Flat, or the kernel's gradient would be made once for each row.
+    if x.shape[-2] != 1:
+        y = ops.einsum("ri,oi->ro", rows, kernel)
+    elif _ONEDNN:
+        y = ops.matmul(rows, ops.transpose(kernel))
+    else:  # TensorFlow 2.22's own kernel takes five times as long for the form above.
+        y = ops.transpose(ops.matmul(kernel, ops.transpose(rows)))
+    return ops.reshape(y, (*ops.shape(x)[:-1], outputs))
+
 
 @keras.saving.register_keras_serializable(package="t5keras")
 class Projection(keras.Layer):
-    """Multiplies the last axis by a kernel `[inputs, outputs]`.
+    """Multiplies the last axis by a kernel `[outputs, inputs]`.
 
     ```python
     Projection(512, 2048, stddev=512**-0.5)(x)   # [batch, length, 512] -> [batch, length, 2048]
@@ -29,13 +48,12 @@ class Projection(keras.Layer):
 
     def build(self, _: Any = None) -> None:
         distribution = "truncated_normal" if self.truncated else "untruncated_normal"
-        initializer = keras.initializers.VarianceScaling(self.stddev**2 * self.inputs, "fan_in", distribution)
-        self.kernel = self.add_weight((self.inputs, self.outputs), unless_blank(initializer), name="kernel")
+        # Keras calls the last axis the fan-out; here it is the inputs.
+        initializer = keras.initializers.VarianceScaling(self.stddev**2 * self.inputs, "fan_out", distribution)
+        self.kernel = self.add_weight((self.outputs, self.inputs), unless_blank(initializer), name="kernel")
 
     def call(self, x: Tensor) -> Tensor:
-        # One flat product: a batched one would make the kernel's gradient once for each row.
-        y = ops.matmul(ops.reshape(x, (-1, self.inputs)), self.kernel)
-        return ops.reshape(y, (*ops.shape(x)[:-1], self.outputs))
+        return project(x, self.kernel)
 
     def compute_output_shape(self, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*shape[:-1], self.outputs)

@@ -141,7 +141,7 @@ class Backbone(ConfiguredLayer):
             cross = {}
         position = ops.convert_to_tensor(position, "int32")
         y, cache = self._decode(ops.expand_dims(tokens, 1), visible, cache=cache, position=position, **cross)
-        return self._logits(ops.squeeze(y, 1), few_rows=True), cache
+        return ops.squeeze(self._logits(y), 1), cache
 
     def _read_prefix(self, inputs: Tensor) -> tuple[Tensor, Memory, Cache]:
         """Runs a single stack over `0, inputs`, moved to the end of the row so that the output follows it.
@@ -165,5 +165,5 @@ class Backbone(ConfiguredLayer):
     def _decode(self, tokens: Tensor, visible: Tensor, **kwargs: Any) -> tuple[Tensor, Cache]:
         return self.decoder(self.embedding(tokens), visible, bidirectional=self._sees_prefix, **kwargs)
 
-    def _logits(self, y: Tensor, few_rows: bool = False) -> Tensor:
-        return ops.cast(self.embedding.attend(y, few_rows) if self.head is None else self.head(y), "float32")
+    def _logits(self, y: Tensor) -> Tensor:
+        return ops.cast(self.embedding.attend(y) if self.head is None else self.head(y), "float32")

@@ -27,7 +27,7 @@ def add_rows(backbone: Backbone, old_size: int, new_size: int) -> bool:
 
     _assign(backbone.embedding, "table", extended(backbone.embedding.table.numpy()))
     if backbone.head is not None:
-        _assign(backbone.head, "kernel", extended(backbone.head.kernel.numpy().T).T)
+        _assign(backbone.head, "kernel", extended(backbone.head.kernel.numpy()))
         backbone.head.outputs = size
     return grows
 

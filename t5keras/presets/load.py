@@ -65,11 +65,10 @@ class Preset:
     def tensors(self, only_encoder: bool = False) -> Iterator[tuple[str, np.ndarray]]:
         """Yields float32 arrays under the names and shapes of `T5Config.weight_shapes`, after `check`."""
         matched = self._match(shards.find_tensors(self._source), only_encoder)
-        stored = names.stored_weights(self.config)
         for name, (entry, *copies) in matched.items():
             for copy in copies:
                 self._check_copy(entry, copy)
-            yield name, np.ascontiguousarray(entry.read().T) if stored[name].transposed else entry.read()
+            yield name, entry.read()
 
     def load_into(self, variables: Mapping[str, Any], only_encoder: bool = False) -> None:
         """Assigns each tensor to the variable of its name. Every variable must get one."""

@@ -14,19 +14,14 @@ _PROJECTIONS = {"query": "q", "key": "k", "value": "v", "output": "o"}
 
 
 class Stored(NamedTuple):
-    """A weight as a checkpoint holds it. Kernels are transposed there: `[outputs, inputs]`."""
+    """A weight as a checkpoint holds it."""
 
     name: str
     shape: tuple[int, ...]
-    transposed: bool
 
 
 def stored_weights(config: T5Config) -> dict[str, Stored]:
-    weights = {}
-    for name, shape in config.weight_shapes().items():
-        transposed = name.endswith("/kernel")
-        weights[name] = Stored(_stored_name(name, config), shape[::-1] if transposed else shape, transposed)
-    return weights
+    return {name: Stored(_stored_name(name, config), shape) for name, shape in config.weight_shapes().items()}
 
 
 def embedding_names(config: T5Config) -> list[str]:

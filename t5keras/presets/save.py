@@ -85,8 +85,7 @@ def _write_weights(staging: str, config: T5Config, variables: Mapping[str, Any],
     ours = {stored.name: name for name, stored in weights.items()}
 
     def tensor(stored_name: str) -> np.ndarray:
-        array = np.asarray(variables[ours[stored_name]])
-        return array.T if weights[ours[stored_name]].transposed else array
+        return np.asarray(variables[ours[stored_name]])
 
     files = shards.split({stored.name: stored.shape for stored in weights.values()}, limit)
     for name, shapes in files.items():

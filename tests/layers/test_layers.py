@@ -51,10 +51,10 @@ def test_attention_logits_are_not_scaled():
     attention = layers.Attention(tiny.config(num_heads=1))
     x = np.random.default_rng(0).normal(size=(1, 5, 16)).astype("float32") * 3
     y = attention(x)
-    q, k, v = (x[0] @ part.kernel.numpy() for part in (attention.query, attention.key, attention.value))
+    q, k, v = (x[0] @ part.kernel.numpy().T for part in (attention.query, attention.key, attention.value))
     odds = np.exp(q @ k.T)
     np.testing.assert_allclose(
-        y[0], odds / odds.sum(1, keepdims=True) @ v @ attention.combine.kernel, atol=1e-5
+        y[0], odds / odds.sum(1, keepdims=True) @ v @ attention.combine.kernel.numpy().T, atol=1e-5
     )
 
 

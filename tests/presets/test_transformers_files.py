@@ -38,7 +38,7 @@ def test_weights_survive_a_trip_through_transformers(tmp_path, config, save, var
         tmp_path / "ours", output_loading_info=True
     )
     assert not any(report.values())
-    output = weights["embedding/table"] if config.tie_embeddings else weights["output/kernel"].T
+    output = weights["embedding/table"] if config.tie_embeddings else weights["output/kernel"]
     np.testing.assert_array_equal(model.lm_head.weight.detach(), output)
 
     model.save_pretrained(tmp_path / "theirs")
