@@ -19,6 +19,7 @@ EXTRAS["test"] = [
     "hypothesis>=6",
     "mypy>=2",
     "pytest>=9",
+    "pytest-xdist>=3",
     "ruff>=0.17",
     "safetensors>=0.5",
     "seqio>=0.0.20",
@@ -48,7 +49,8 @@ setup(
         "keras>=3.16,<4",
         "numpy>=1.26",
         "protobuf>=5.28",
-        "sentencepiece>=0.2.1,<0.2.3",  # 0.2.3 needs protobuf 7 at run time, without declaring it.
+        # 0.2.2 splits ties unlike the copy inside TF Text 2.22, and 0.2.3 needs protobuf 7 without saying so.
+        "sentencepiece==0.2.1",
         "tensorflow>=2.20,<2.23",
         "tensorflow-text>=2.20,<2.23",
         "tqdm>=4.66",

@@ -21,14 +21,15 @@ from t5keras import DataWarning, Tokenizer
 from t5keras.cli.quiet import quiet_tensorflow
 
 # Each case's batch sizes, ours and the peer's, its beams and its default number of sentences.
-# For a list, t5keras chooses its own batches, and the peer has the best size of those tried (8 to 64).
+# For a list, t5keras chooses its own batches, and the peer has the size that is fastest for it.
 GENERATION = {
     "greedy-list": (None, 32, 1, 200),
     "beam-list": (None, 8, 4, 48),
     "greedy-1": (1, 1, 1, 12),
     "greedy-16": (16, 16, 1, 48),
 }
-CASES = (*GENERATION, "finetune")  # Fine-tuning comes last, as it changes the weights.
+TRAINING = ("finetune", "finetune-grouped")  # The peer pads random batches, or batches of like length.
+CASES = (*GENERATION, *TRAINING)  # Fine-tuning comes last, as it changes the weights.
 PREFIX = "translate English to German: "
 GROUPED_BATCHES = 50  # Transformers' LengthGroupedSampler sorts this many batches at a time.
 LEAST_AGREEMENT = 0.9
@@ -102,20 +103,22 @@ def compare_generation(ours: Side, theirs: Side, case: str, pairs: Pairs, args: 
     return same >= LEAST_AGREEMENT * len(inputs)
 
 
-def compare_training(ours: Side, theirs: Side, pairs: Pairs, args: argparse.Namespace) -> bool:
+def compare_training(ours: Side, theirs: Side, case: str, pairs: Pairs, args: argparse.Namespace) -> bool:
     size = args.batch_size
-    grouped = grouped_by_length(pairs, Tokenizer.from_preset(args.model), size, args.steps)
-    shuffled = random.Random(0).sample(grouped, len(grouped))
+    sample = pairs[: size * args.steps]
     # Dropout makes training losses differ, so the two are compared before it.
-    our_loss, their_loss = (side.time("loss", shuffled[:8])[1] for side in (ours, theirs))
-    ours.time("train", shuffled, size)
-    theirs.time("train", shuffled[:size], size)  # PyTorch compiles nothing, so one step warms it up.
-    runs = ((ours, shuffled), (theirs, shuffled), (theirs, grouped))
-    rounds = [[side.time("train", examples, size)[0] for side, examples in runs] for _ in range(args.rounds)]
-    check = f"loss at the start {our_loss:.4f} and {their_loss:.4f}"
-    report("finetune, peer padded", len(grouped), [(own, padded) for own, padded, _ in rounds], check)
-    report("finetune, peer grouped", len(grouped), [(own, by_length) for own, _, by_length in rounds], check)
-    return abs(our_loss - their_loss) < 1e-3
+    our_loss, their_loss = (side.time("loss", sample[:8])[1] for side in (ours, theirs))
+    check = f"loss before {our_loss:.4f} and {their_loss:.4f}"
+    for side in (ours, theirs):
+        side.time("train", sample[:size], size)  # The warm-up.
+    if case == "finetune-grouped":
+        sample = grouped_by_length(pairs, Tokenizer.from_preset(args.model), size, args.steps)
+    rounds = [
+        (ours.time("train", sample, size)[0], theirs.time("train", sample, size)[0])
+        for _ in range(args.rounds)
+    ]
+    report(case, len(sample), rounds, check)
+    return case != "finetune" or abs(our_loss - their_loss) < 1e-3
 
 
 def report(case: str, count: int, rounds: list[tuple[float, float]], check: str) -> None:
@@ -160,8 +163,7 @@ def main() -> int:
     agreed = [
         compare_generation(ours, theirs, case, pairs, args) for case in GENERATION if case in args.cases
     ]
-    if "finetune" in args.cases:
-        agreed.append(compare_training(ours, theirs, pairs, args))
+    agreed += [compare_training(ours, theirs, case, pairs, args) for case in TRAINING if case in args.cases]
     if not all(agreed):
         print("The two libraries disagree, so their timings are not comparable.", file=sys.stderr)
     return 0 if all(agreed) else 1

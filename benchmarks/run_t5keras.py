@@ -16,7 +16,9 @@ class Runner:
         self._model = t5keras.T5.from_preset(preset)
         self._model.compile(optimizer=t5keras.Adafactor(1e-3))
 
-    def generate(self, inputs: list[str], batch_size: int | None, num_beams: int, max_length: int) -> list[str]:
+    def generate(
+        self, inputs: list[str], batch_size: int | None, num_beams: int, max_length: int
+    ) -> list[str]:
         # The libraries' length penalties have different formulas, which agree only at 0.
         options = {"num_beams": num_beams, "max_length": max_length, "length_penalty": 0.0, "verbose": 0}
         if batch_size == 1:

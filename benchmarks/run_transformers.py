@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import transformers
 
+from t5keras import Tokenizer
 from t5keras.released import RELEASES
 
 
@@ -17,6 +18,7 @@ class Runner:
         transformers.logging.disable_progress_bar()
         name = RELEASES[preset].repository if preset in RELEASES else preset.removeprefix("hf://")
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        self._decoder = Tokenizer.from_preset(preset)  # So that `<unk>` is spelled alike on both sides.
         self._model = transformers.T5ForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
         self._optimizer = transformers.Adafactor(self._model.parameters(), lr=1e-3, relative_step=False)
 
@@ -32,9 +34,7 @@ class Runner:
             indices = order[start : start + batch_size]
             batch = self._tokenizer.pad({"input_ids": [rows[i] for i in indices]}, return_tensors="pt")
             ids = self._model.generate(**batch, max_new_tokens=max_length, **beams)
-            texts = self._tokenizer.batch_decode(
-                ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
-            )
+            texts = self._decoder.decode_batch(ids[:, 1:].tolist())
             outputs.update(zip(indices, texts, strict=True))
         return [outputs[index] for index in range(len(inputs))]
 

@@ -59,7 +59,7 @@ class T5Encoder(ReadsText, keras.Model):
 
     @classmethod
     def from_preset(cls, preset: storage.Path, dtype: Any = None, **kwargs: Any) -> "T5Encoder":
-        """Loads the encoder of any preset that `T5.from_preset` takes. `kwargs` are Keras's, such as `name`."""
+        """Loads the encoder of any preset. `kwargs` are Keras's, such as `name`."""
         source = open_preset(preset)
         shared = source.config.architecture == "shared"
         source.check(only_encoder=not shared)

@@ -218,7 +218,7 @@ class T5(ReadsText, TokenModel):
     def score(
         self, inputs: Any, targets: Any, *, batch_size: int | None = None, verbose: int | str = "auto"
     ) -> Any:
-        """Returns each target's summed log-likelihood, EOS included: an array for lists, a float for one pair."""
+        """Returns each target's summed log-likelihood, EOS included: an array, or a float for one pair."""
         if is_one_example(inputs):
             return float(self.score([inputs], [targets], verbose=0)[0])
         return self._scorer.score(*self.text_encoder().pairs(inputs, targets), batch_size, verbose)
@@ -231,7 +231,7 @@ class T5(ReadsText, TokenModel):
         batch_size: int | None = None,
         verbose: int | str = "auto",
     ) -> np.ndarray:
-        """Returns probabilities `[inputs, labels]`, or `[labels]` for one input: the softmax of their scores."""
+        """Returns the softmax of the labels' scores, `[inputs, labels]`, or `[labels]` for one input."""
         if is_one_example(inputs):
             return self.classify([inputs], labels, verbose=0)[0]
         encoder = self.text_encoder()

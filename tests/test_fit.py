@@ -90,7 +90,16 @@ def test_fit_learns_the_examples_with_stock_callbacks(tmp_path):
         keras.callbacks.TensorBoard(tmp_path / "logs"),
         keras.callbacks.TerminateOnNaN(),
     ]
-    model.fit(X, Y, batch_size=2, epochs=6, steps_per_epoch=20, validation_data=(X, Y), callbacks=callbacks, verbose=0)
+    model.fit(
+        X,
+        Y,
+        batch_size=2,
+        epochs=6,
+        steps_per_epoch=20,
+        validation_data=(X, Y),
+        callbacks=callbacks,
+        verbose=0,
+    )
     assert model.generate(X) == Y
     assert (tmp_path / "log.csv").read_text().startswith("epoch,accuracy,loss,val_accuracy,val_loss")
     fresh = T5(model.config, model.tokenizer)

@@ -1,10 +1,12 @@
 import concurrent.futures
+from unittest import mock
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from t5keras import DataWarning, InputError
+from t5keras.inference import generator
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reached the limit")
@@ -55,6 +57,15 @@ def test_new_lengths_and_settings_never_retrace(model, monkeypatch):
             len(model.generate(texts, max_length=count * 9, num_beams=3, length_penalty=count / 4)) == count
         )
         assert model.score(texts, texts).shape == (count,)
+
+
+@pytest.mark.parametrize("method", [*METHODS, {"temperature": 0.7, "seed": 3}])
+def test_a_run_of_single_inputs_turns_to_xla_and_keeps_its_answers(model, method, monkeypatch):
+    expected = model.generate(TEXTS[1], max_length=70, **method)
+    monkeypatch.setattr(generator, "XLA_AFTER_STEPS", 0)
+    monkeypatch.setattr(generator, "_compile_with_xla", mock.Mock(wraps=generator._compile_with_xla))
+    assert model.generate(TEXTS[1], max_length=70, **method) == expected
+    generator._compile_with_xla.assert_called_once()
 
 
 def test_threads_get_their_own_answers(model):

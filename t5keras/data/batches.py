@@ -70,8 +70,8 @@ class Batcher:
         weights = _example_weights(sample_weight, count)
 
         def gather(indices: tf.Tensor) -> Features:
-            pairs = (tf.gather(ids, indices).to_tensor() for ids in (inputs, targets))
-            return features.from_pairs(self._config, *pairs, tf.gather(weights, indices))
+            x, y = (tf.gather(ids, indices).to_tensor() for ids in (inputs, targets))
+            return features.from_pairs(self._config, x, y, tf.gather(weights, indices))
 
         return InMemory(np.arange(count), gather)
 
@@ -152,7 +152,7 @@ class Batcher:
         spec = dataset.element_spec
         if not isinstance(spec, tuple) or len(spec) not in (2, 3) or isinstance(spec[1], Mapping | tuple):
             raise InputError(
-                f"The data set must hold (input, target) strings, or seqio's model features, but holds {spec}."
+                f"The data set must hold (input, target) strings or seqio's features, but holds {spec}."
             )
         is_text = spec[1].dtype == tf.string
         if any((part.dtype == tf.string) != is_text for part in tf.nest.flatten(spec[0])[:1]):

@@ -68,7 +68,8 @@ def check(config: T5Config, names: Mapping[str, Any], needs: str = "decoder_targ
         converter = "EncDecFeatureConverter" if config.has_encoder else "DecoderFeatureConverter"
         verb = "needs" if config.has_encoder else "has no encoder for"
         raise InputError(
-            f"The {config.architecture} architecture {verb} encoder_input_tokens. {has} Use seqio.{converter}."
+            f"The {config.architecture} architecture {verb} encoder_input_tokens. {has} "
+            f"Use seqio.{converter}."
         )
     if config.has_encoder and ("encoder_segment_ids" in names) != ("decoder_segment_ids" in names):
         raise InputError(f"Packed features need both encoder_segment_ids and decoder_segment_ids. {has}")

@@ -45,7 +45,9 @@ def pack_inputs(inputs: tf.Tensor) -> Packed:
     origin = tf.reshape(packed["encoder_origin"], [-1])
     places = tf.scatter_nd(origin[:, None], tf.range(tf.size(origin)), [tf.size(inputs) + 1])
     places, length = tf.reshape(places[1:], tf.shape(inputs)), tf.shape(packed["encoder_origin"])[1]
-    return Packed(packed["encoder_input_tokens"], packed["encoder_segment_ids"], places // length, places % length)
+    return Packed(
+        packed["encoder_input_tokens"], packed["encoder_segment_ids"], places // length, places % length
+    )
 
 
 def unpack(row: Features) -> Features:

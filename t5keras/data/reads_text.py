@@ -21,7 +21,7 @@ class ReadsText:
             raise InputError(f"config must be a T5Config, not {config!r}. To load a model, use from_preset.")
         if tokenizer is not None and tokenizer.vocab_size > config.vocab_size:
             raise InputError(
-                f"The tokenizer has {tokenizer.vocab_size:,} tokens, but vocab_size is only {config.vocab_size:,}."
+                f"The tokenizer has {tokenizer.vocab_size} tokens, but vocab_size is {config.vocab_size}."
             )
         self.tokenizer, self.settings = tokenizer, settings or Settings()
 

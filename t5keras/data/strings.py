@@ -84,8 +84,8 @@ class TextEncoder:
         for label, ids in zip(labels, encoded, strict=True):
             if tuple(ids) in seen:
                 raise InputError(
-                    f"The labels {seen[tuple(ids)]!r} and {label!r} are the same tokens, so the model cannot tell "
-                    "them apart. Rename one, or add the characters that the vocabulary lacks with add_tokens."
+                    f"The labels {seen[tuple(ids)]!r} and {label!r} are the same tokens, so the model "
+                    "cannot tell them apart. Rename one, or add the missing characters with add_tokens."
                 )
             seen[tuple(ids)] = label
         return encoded

@@ -66,17 +66,28 @@ def decode(
         step: Tensor, room: Tensor, rows: Tensor, state: State, memory: Any, cache: Any, results: tuple
     ) -> tuple:
         more = 8 + room // 8 if compile_stretch is None else ops.maximum(room, 64)
-        room, cache = ops.cond(step < room, lambda: (room, cache), lambda: (room + more, model.grow_cache(cache, more)))
+        room, cache = ops.cond(
+            step < room, lambda: (room, cache), lambda: (room + more, model.grow_cache(cache, more))
+        )
         step, state, cache = run_stretch(step, ops.minimum(room, max_length), state, memory, cache)
         places = ops.expand_dims(rows, 1)
-        results = tuple(ops.scatter_update(old, places, state[name]) for old, name in zip(results, _RESULTS, strict=True))
+        results = tuple(
+            ops.scatter_update(old, places, state[name]) for old, name in zip(results, _RESULTS, strict=True)
+        )
 
         def open_rows() -> tuple:
             keep = ops.cast(ops.nonzero(ops.logical_not(state["done"]))[0], "int32")
-            hypotheses = ops.reshape(ops.expand_dims(keep, 1) * search.width + ops.arange(search.width), (-1,))
+            hypotheses = ops.reshape(
+                ops.expand_dims(keep, 1) * search.width + ops.arange(search.width), (-1,)
+            )
             return *_take((rows, state, memory), keep), _take(cache, hypotheses)
 
-        return step, room, *ops.cond(_mostly_open(state), lambda: (rows, state, memory, cache), open_rows), results
+        return (
+            step,
+            room,
+            *ops.cond(_mostly_open(state), lambda: (rows, state, memory, cache), open_rows),
+            results,
+        )
 
     tokens, memory, cache = model.start_decoding(inputs, packed)
     rows = ops.arange(ops.shape(inputs)[0], dtype="int32")

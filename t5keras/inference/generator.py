@@ -1,7 +1,6 @@
 """Generates token ids for any number of inputs."""
 
 import collections
-import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from t5keras.decoding.loop import Decoder, decode
 from t5keras.decoding.sampling import Sampling
 from t5keras.decoding.search import Search
 from t5keras.inference.batching import batches_by_length
+from t5keras.layers.projection import tracing_for_xla
 from t5keras.settings import Decoding, whole_number
 
 _MAX_HYPOTHESES = 256
@@ -54,7 +54,7 @@ class _Method(NamedTuple):
 class Generator:
     """Holds one compiled decoding loop for each method. Sizes and settings are inputs, and never retrace it.
 
-    A caller that keeps sending single inputs gets a second loop, compiled by XLA, once that has paid for itself.
+    A caller that keeps sending single inputs gets a second loop, compiled by XLA.
 
     Args:
         model: A backbone.
@@ -77,17 +77,24 @@ class Generator:
         verbose: int | str = "auto",
     ) -> list[list[int]]:
         """Returns each input's output, which ends in EOS unless it reached `max_length`."""
-        entropy = np.random.SeedSequence(None if seed is None else whole_number("seed", seed, least=0)).entropy
+        entropy = np.random.SeedSequence(
+            None if seed is None else whole_number("seed", seed, least=0)
+        ).entropy
         config = self._config
         token_bytes = config.num_decoder_layers * 2 * config.num_heads * config.d_kv * 4
         # A single stack keeps its input in the cache, which each beam has a copy of.
         token_bytes *= 1 if config.has_encoder else decoding.num_beams
-        limits = _MAX_HYPOTHESES // decoding.num_beams, max(_MAX_INPUT_BYTES // token_bytes, _FEWEST_INPUT_TOKENS)
+        limits = (
+            _MAX_HYPOTHESES // decoding.num_beams,
+            max(_MAX_INPUT_BYTES // token_bytes, _FEWEST_INPUT_TOKENS),
+        )
         outputs: list[list[int]] = [[] for _ in inputs]
         for batch in batches_by_length([len(ids) for ids in inputs], *limits, batch_size, verbose):
             draws = np.zeros((0, 0))
             if decoding.samples:
-                streams = [np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[i])) for i in batch]
+                streams = [
+                    np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[i])) for i in batch
+                ]
                 draws = 1 - np.stack([stream.random(decoding.max_length) for stream in streams])
             for index, row in zip(batch, self._run([inputs[i] for i in batch], decoding, draws), strict=True):
                 outputs[index] = row[row > 0].tolist()
@@ -116,14 +123,22 @@ class Generator:
         return tokens
 
     def _loop(self, method: _Method, xla: bool) -> Callable:
-        compile_stretch = functools.partial(tf.function, jit_compile=True, autograph=False) if xla else None
+        compile_stretch = _compile_with_xla if xla else None
 
         def loop(inputs: tf.Tensor, options: dict[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
             search, packed = method.search(options), pack_inputs(inputs)
-            return decode(self._model, search, inputs, options["max_length"], self._num_tokens, packed, compile_stretch)
+            return decode(
+                self._model, search, inputs, options["max_length"], self._num_tokens, packed, compile_stretch
+            )
 
         with self._lock:
             if (method, xla) not in self._loops:
                 signature = tf.TensorSpec([None, None], tf.int32), _OPTIONS
-                self._loops[method, xla] = tf.function(loop, autograph=False).get_concrete_function(*signature)
+                self._loops[method, xla] = tf.function(loop, autograph=False).get_concrete_function(
+                    *signature
+                )
             return self._loops[method, xla]
+
+
+def _compile_with_xla(function: Callable) -> Callable:
+    return tf.function(tracing_for_xla()(function), jit_compile=True, autograph=False)

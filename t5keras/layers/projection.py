@@ -1,6 +1,9 @@
 """A dense layer without a bias."""
 
+import contextlib
+import contextvars
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -8,7 +11,18 @@ from keras import ops
 
 from t5keras.layers.base import Tensor, unless_blank
 
-_ONEDNN = os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+# For a few rows, oneDNN is fastest with the kernel on the right. XLA and TensorFlow 2.22's own matrix
+# product take several times as long that way.
+_kernel_first = contextvars.ContextVar("kernel_first", default=os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1")
+
+
+@contextlib.contextmanager
+def tracing_for_xla() -> Iterator[None]:
+    token = _kernel_first.set(True)
+    try:
+        yield
+    finally:
+        _kernel_first.reset(token)
 
 
 def project(x: Tensor, kernel: Tensor) -> Tensor:
@@ -18,12 +32,10 @@ def project(x: Tensor, kernel: Tensor) -> Tensor:
     """
     outputs, inputs = kernel.shape
     rows = ops.reshape(x, (-1, inputs))  # Flat, or the kernel's gradient would be made once for each row.
-    if x.shape[-2] != 1:
-        y = ops.einsum("ri,oi->ro", rows, kernel)
-    elif _ONEDNN:
-        y = ops.matmul(rows, ops.transpose(kernel))
-    else:  # TensorFlow 2.22's own kernel takes five times as long for the form above.
+    if x.shape[-2] == 1 and _kernel_first.get():
         y = ops.transpose(ops.matmul(kernel, ops.transpose(rows)))
+    else:
+        y = ops.matmul(rows, ops.transpose(kernel))
     return ops.reshape(y, (*ops.shape(x)[:-1], outputs))
 
 
@@ -49,7 +61,9 @@ class Projection(keras.Layer):
     def build(self, _: Any = None) -> None:
         distribution = "truncated_normal" if self.truncated else "untruncated_normal"
         # Keras calls the last axis the fan-out; here it is the inputs.
-        initializer = keras.initializers.VarianceScaling(self.stddev**2 * self.inputs, "fan_out", distribution)
+        initializer = keras.initializers.VarianceScaling(
+            self.stddev**2 * self.inputs, "fan_out", distribution
+        )
         self.kernel = self.add_weight((self.outputs, self.inputs), unless_blank(initializer), name="kernel")
 
     def call(self, x: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from t5keras.errors import DataWarning
 
 _EOS = 1
 _NOTICES = {
-    "inputs": "{count} had more than {limit} tokens, and the rest was cut off. Raise input_length to keep it.",
-    "targets": "{count} had more than {limit} tokens, and the rest was cut off. Raise target_length to keep it.",
+    "inputs": "{count} had more than {limit} tokens, and lost the rest. Raise input_length to keep it.",
+    "targets": "{count} had more than {limit} tokens, and lost the rest. Raise target_length to keep it.",
     "outputs": "{count} reached the limit of {limit} tokens before the end. Raise max_length to go on.",
 }
 

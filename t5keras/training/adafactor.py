@@ -123,8 +123,8 @@ class Adafactor(keras.optimizers.Optimizer):
         return moments
 
     def get_config(self) -> dict[str, Any]:
-        names = ("decay_exponent", "decay_offset", "beta_1", "epsilon_1", "epsilon_2", "clipping_threshold")
-        names += ("scale_by_weight", "min_size_to_factor")
+        names = ["decay_exponent", "decay_offset", "beta_1", "epsilon_1", "epsilon_2", "clipping_threshold"]
+        names += ["scale_by_weight", "min_size_to_factor"]
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 

@@ -45,7 +45,7 @@ class CrossEntropy(keras.losses.Loss):
 def resolve_loss(loss: Any) -> Any:
     """Returns a loss whose `call`, or which itself, gives one value for each token."""
     loss = CrossEntropy() if loss is None else keras.losses.get(loss)
-    takes_logits = getattr(loss, "get_config", dict)().get("from_logits", True)
+    takes_logits = not hasattr(loss, "get_config") or loss.get_config().get("from_logits", True)
     if not takes_logits or loss is keras.losses.sparse_categorical_crossentropy:
         raise InputError(
             "This loss expects probabilities, but T5 gives logits. Leave it out, or set from_logits=True."

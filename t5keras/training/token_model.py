@@ -61,7 +61,8 @@ class TokenModel(keras.Model):
         """Returns the mean loss of the logits `y_pred` over the real target tokens of the features `x`."""
         batch = _as_features((x, y, sample_weight))
         weights = batch["decoder_loss_weights"]
-        losses = getattr(self.loss, "call", self.loss)(batch["decoder_target_tokens"], y_pred)
+        per_token: Any = getattr(self.loss, "call", self.loss)
+        losses = per_token(batch["decoder_target_tokens"], y_pred)
         return tf.math.divide_no_nan(tf.reduce_sum(losses * weights), tf.reduce_sum(weights)) + sum(
             self.losses
         )

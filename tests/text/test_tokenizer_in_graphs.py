@@ -1,7 +1,6 @@
 import gzip
 
 import pytest
-import sentencepiece
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
@@ -46,25 +45,8 @@ def test_any_text_encodes_as_in_python(tokenizer, encode, text):
     assert encode([text]).to_list() == [tokenizer.encode(text)]
 
 
-@pytest.mark.xfail(
-    sentencepiece.__version__ != "0.2.1",
-    reason="From 0.2.2 on, SentencePiece rounds scores unlike the copy inside TF Text 2.22.",
-)
 def test_real_paragraphs_encode_as_in_python(tokenizer, encode, paragraphs):
     assert encode(paragraphs).to_list() == tokenizer.encode_batch(paragraphs)
-
-
-def test_any_sentencepiece_differs_from_tf_text_only_between_equally_likely_splits(
-    tokenizer, encode, paragraphs
-):
-    score = sentencepiece.SentencePieceProcessor(model_proto=tokenizer.model).get_score
-    pairs = zip(encode(paragraphs).to_list(), tokenizer.encode_batch(paragraphs), strict=True)
-    differing = [pair for pair in pairs if pair[0] != pair[1]]
-    assert len(differing) < len(paragraphs) / 20
-    for pair in differing:
-        first, second = (sum(score(number) for number in ids if number < 32000) for ids in pair)
-        assert tokenizer.decode(pair[0]) == tokenizer.decode(pair[1])
-        assert first == pytest.approx(second, abs=0.01)
 
 
 @given(st.lists(st.integers(-1, 6) | st.integers(31990, 32127), max_size=8))
