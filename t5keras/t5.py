@@ -12,7 +12,8 @@ from t5keras.config import T5Config
 from t5keras.data import features
 from t5keras.data.batches import Batcher, InMemory
 from t5keras.data.reads_text import ReadsText
-from t5keras.data.strings import as_list, is_one_example
+from t5keras.data.strings import as_list, checked_ids, is_one_example
+from t5keras.decoding.search import EOS
 from t5keras.errors import InputError
 from t5keras.inference.generator import Generator
 from t5keras.inference.scorer import Scorer
@@ -202,18 +203,38 @@ class T5(ReadsText, TokenModel):
             **options: `max_length`, `num_beams`, `length_penalty`, `temperature`, `top_k` and `top_p`.
                 Those not given come from `model.decoding`.
         """
-        decoding, encoder, single = (
-            self.decoding.replace(**options),
-            self.text_encoder(),
-            is_one_example(inputs),
-        )
+        encoder, single = self.text_encoder(), is_one_example(inputs)
         ids = encoder.inputs([inputs] if single else as_list(inputs, "inputs"))
-        seed = random.getrandbits(63) if seed is None and decoding.samples else seed
-        outputs = self._generator.generate(ids, decoding, seed, batch_size, verbose)
-        unfinished = sum(output[-1:] != [encoder.tokenizer.eos_id] for output in outputs)
-        cuts.report("outputs", decoding.max_length, unfinished, len(outputs))
+        outputs = self.generate_ids(ids, seed=seed, batch_size=batch_size, verbose=verbose, **options)
         texts = encoder.tokenizer.decode_batch(outputs)
         return texts[0] if single else texts
+
+    def generate_ids(
+        self,
+        inputs: Sequence[Sequence[int]],
+        *,
+        seed: int | None = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        **options: Any,
+    ) -> list[list[int]]:
+        """`generate` from token ids to token ids. No template applies, and nothing is cut."""
+        decoding = self.decoding.replace(**options)
+        seed = random.getrandbits(63) if seed is None and decoding.samples else seed
+        outputs = self._generator.generate(self._ids(inputs, "inputs"), decoding, seed, batch_size, verbose)
+        cuts.report("outputs", decoding.max_length, sum(ids[-1:] != [EOS] for ids in outputs), len(outputs))
+        return outputs
+
+    def score_ids(
+        self, inputs: Any, targets: Any, *, batch_size: int | None = None, verbose: int | str = "auto"
+    ) -> np.ndarray:
+        """`score` on token ids. No template applies, and nothing is cut."""
+        return self._scorer.score(
+            self._ids(inputs, "inputs"), self._ids(targets, "targets"), batch_size, verbose
+        )
+
+    def _ids(self, rows: Any, name: str) -> list[list[int]]:
+        return checked_ids(rows, name, self.config.vocab_size, needs_tokens=self.config.has_encoder)
 
     def score(
         self, inputs: Any, targets: Any, *, batch_size: int | None = None, verbose: int | str = "auto"

@@ -37,6 +37,21 @@ def is_one_example(value: Any) -> bool:
     return isinstance(value, str)
 
 
+def checked_ids(rows: Any, name: str, vocab_size: int, needs_tokens: bool) -> list[list[int]]:
+    """Returns rows of token ids without their padding."""
+    checked = []
+    for index, row in enumerate(rows):
+        ids = np.asarray(row)
+        if ids.ndim != 1 or (ids.size and (ids.dtype.kind not in "iu" or ids.max() >= vocab_size)):
+            raise InputError(
+                f"{name}[{index}] must be a list of token ids below {vocab_size}, not {row!r:.60}."
+            )
+        checked.append(ids[ids > 0].tolist())
+        if needs_tokens and not checked[-1]:
+            raise InputError(f"{name}[{index}] has no tokens. An empty text is `[1]`, its EOS.")
+    return checked
+
+
 def pad(sequences: Sequence[Sequence[int]], length: int = 0) -> np.ndarray:
     """Returns int32 `[sequences, at least length]`, padded with 0."""
     padded = np.zeros((len(sequences), max([length, *map(len, sequences)])), "int32")

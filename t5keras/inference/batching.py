@@ -27,7 +27,7 @@ def batches_by_length(
     delay, start = 3 if verbose == "auto" else 0, 0
     with tqdm(total=len(order), unit=" inputs", delay=delay, disable=not verbose, leave=False) as bar:
         while start < len(order):
-            rows = batch_size or max(1, min(max_rows, max_tokens // lengths[order[start]]))
+            rows = batch_size or max(1, min(max_rows, max_tokens // max(lengths[order[start]], 1)))
             batch = order[start : start + rows]
             yield batch
             start += rows

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from t5keras.data import features
 from t5keras.data.strings import pad
+from t5keras.errors import InputError
 from t5keras.inference.batching import batches_by_length
 from t5keras.models.backbone import Backbone
 
@@ -28,6 +29,8 @@ class Scorer:
 
     def score(self, inputs: Ids, targets: Ids, batch_size: int | None, verbose: int | str) -> np.ndarray:
         """Returns one score for each pair."""
+        if len(inputs) != len(targets):
+            raise InputError(f"There are {len(inputs):,} inputs but {len(targets):,} targets.")
         scores = np.zeros(len(inputs), "float32")
         costs = [len(x) + _TARGET_COST * len(y) for x, y in zip(inputs, targets, strict=True)]
         for batch in batches_by_length(costs, 256, _MAX_TOKENS, batch_size, verbose):

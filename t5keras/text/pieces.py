@@ -16,7 +16,7 @@ from t5keras.errors import InputError
 PAD_ID, EOS_ID, UNK_ID = 0, 1, 2
 SPACE = "▁"  # How SentencePiece writes a space.
 
-ModelProto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
+ModelProto: Any = sentencepiece_model_pb2.ModelProto
 Piece = ModelProto.SentencePiece
 
 # Above any learned log-probability, so that a new piece wins, and below 0, so that a longer one wins.
