@@ -14,10 +14,18 @@ if platform.machine().lower() in ("x86_64", "amd64") and "tensorflow" not in sys
 
 if TYPE_CHECKING:
     from t5keras import layers as layers
+    from t5keras import metrics as metrics
+    from t5keras import postprocessors as postprocessors
+    from t5keras import preprocessors as preprocessors
+    from t5keras import registry as registry
+    from t5keras import sources as sources
     from t5keras.config import T5Config as T5Config
     from t5keras.encoder import T5Encoder as T5Encoder
     from t5keras.errors import DataWarning as DataWarning
     from t5keras.errors import InputError as InputError
+    from t5keras.evaluation.callback import TaskEvaluation as TaskEvaluation
+    from t5keras.registry import get_task as get_task
+    from t5keras.sources.data_dir import set_data_dir as set_data_dir
     from t5keras.t5 import T5 as T5
     from t5keras.text.tokenizer import Tokenizer as Tokenizer
     from t5keras.training.adafactor import Adafactor as Adafactor
@@ -34,10 +42,13 @@ _MODULES = {
     "T5": "t5",
     "T5Config": "config",
     "T5Encoder": "encoder",
+    "TaskEvaluation": "evaluation.callback",
     "Tokenizer": "text.tokenizer",
     "WarmupConstant": "training.schedules",
+    "get_task": "registry",
+    "set_data_dir": "sources.data_dir",
 }
-_SUBMODULES = ("layers",)
+_SUBMODULES = ("layers", "metrics", "postprocessors", "preprocessors", "registry", "sources")
 
 __all__ = [*_MODULES, *_SUBMODULES]
 

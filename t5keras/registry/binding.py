@@ -1,0 +1,105 @@
+"""Binds a task or a mixture to a model's vocabulary."""
+
+import copy
+import dataclasses
+import functools
+
+import seqio
+
+from t5keras.errors import InputError
+from t5keras.registry import features
+from t5keras.registry.lookup import Provider, find
+from t5keras.registry.mixture import leaf_tasks, with_tasks
+from t5keras.registry.steps import Step
+from t5keras.registry.vocabulary import Vocabulary, follows_model, tokenizer_of
+from t5keras.text.tokenizer import Tokenizer
+
+
+def get_task(task: "str | Provider", tokenizer: Tokenizer | None = None) -> Provider:
+    """Returns a seqio task or mixture that is bound to a vocabulary. What is registered stays as it is.
+
+    ```python
+    task = t5keras.get_task("glue_rte_v002", tokenizer=model.tokenizer)
+    task.get_dataset({"inputs": 512, "targets": 8}, split="validation")
+    ```
+
+    Features on the default vocabulary take `tokenizer`. Any others must already have its content. Without
+    a tokenizer, the tasks keep their vocabularies, which must agree.
+    """
+    provider = find(task)
+    tasks = leaf_tasks(provider)
+    for leaf in tasks:
+        features.check(leaf)
+    features.check_alike(provider.name, tasks)
+    if tokenizer is not None:
+        vocabulary, owner = Vocabulary(tokenizer), "the model"
+    else:
+        used = [(f.vocabulary, leaf) for leaf in tasks for f in features.read_by_model(leaf).values()]
+        if all(other is used[0][0] or _both_default(other, used[0][0]) for other, _ in used):
+            return provider
+        # Ours comes first: it alone compares by content.
+        vocabulary, leaf = min(used, key=lambda pair: not isinstance(pair[0], Vocabulary))
+        owner = f"task {leaf.name!r}"
+        if not isinstance(vocabulary, Vocabulary) and (content := tokenizer_of(vocabulary)):
+            vocabulary = Vocabulary(content)
+    for leaf in tasks:
+        for name, feature in features.read_by_model(leaf).items():
+            follows = tokenizer is not None and follows_model(feature.vocabulary)
+            if not follows and vocabulary != feature.vocabulary:
+                raise InputError(
+                    f"Task {leaf.name!r} encodes {name!r} with another vocabulary than {owner}: "
+                    f"{_difference(feature.vocabulary, vocabulary)}. Give the task the same one, or "
+                    "output_features=t5keras.tasks.DEFAULT_OUTPUT_FEATURES, which follows the model's."
+                )
+    return with_tasks(provider, {leaf.name: _bind(leaf, vocabulary) for leaf in tasks})
+
+
+def _bind(task: seqio.Task, vocabulary: seqio.Vocabulary) -> seqio.Task:
+    old = task.output_features
+    changed = [name for name in old if name in features.NAMES or follows_model(old[name].vocabulary)]
+    new = {**old, **{name: dataclasses.replace(old[name], vocabulary=vocabulary) for name in changed}}
+    steps = [_with_features(step, new) for step in task.preprocessors]
+    if task.supports_caching and task.cache_dir and any(vocabulary != old[n].vocabulary for n in changed):
+        if task.requires_caching:
+            raise InputError(
+                f"Task {task.name!r} must be read from its cache in {task.cache_dir}, which holds the ids of "
+                "the default vocabulary, not the model's. Declare the model's vocabulary, and cache it again."
+            )
+        steps = [step for step in steps if not isinstance(step, seqio.CacheDatasetPlaceholder)]
+    # `Task.replace` alone returns a plain task, without a subclass's methods or our prefix.
+    bound = copy.copy(task)
+    vars(bound).pop("preprocessors", None)  # A cached property.
+    vars(bound).update(vars(task.replace(output_features=new, preprocessors=steps)))
+    return bound
+
+
+def _with_features(step: Step, bound: dict[str, seqio.Feature]) -> Step:
+    """seqio hands a step the task's features, unless `functools.partial` has fixed them already."""
+    if not isinstance(step, functools.partial) or "output_features" not in step.keywords:
+        return step
+    fixed = {
+        name: dataclasses.replace(feature, vocabulary=bound["targets"].vocabulary)
+        if follows_model(feature.vocabulary)
+        else feature
+        for name, feature in step.keywords["output_features"].items()
+    }
+    return functools.partial(step, output_features=fixed)
+
+
+def _both_default(one: seqio.Vocabulary, other: seqio.Vocabulary) -> bool:
+    return follows_model(one) and follows_model(other)
+
+
+def _difference(found: seqio.Vocabulary, wanted: seqio.Vocabulary) -> str:
+    one, other = tokenizer_of(found), tokenizer_of(wanted)
+    if one is None and isinstance(found, seqio.SentencePieceVocabulary):
+        return "it overrides the normalizer, or counts its sentinels upward"
+    if one is None or other is None:
+        return (
+            f"a {type(found).__name__} of {found.vocab_size:,} tokens, against one of {wanted.vocab_size:,}"
+        )
+    if one.model != other.model:
+        return f"their SentencePiece models differ ({one.vocab_size:,} tokens against {other.vocab_size:,})"
+    if one.extra_ids != other.extra_ids:
+        return f"it has extra_ids={one.extra_ids}, against {other.extra_ids}"
+    return f"its added tokens are {list(one.added_tokens)}, against {list(other.added_tokens)}"

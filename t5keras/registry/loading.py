@@ -1,0 +1,128 @@
+"""Imports the modules that register tasks: ours, installed plug-ins, and those that the user names."""
+
+import contextlib
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import pathlib
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+
+from t5keras.errors import InputError
+
+BUILT_IN = "t5keras.tasks"
+ENTRY_POINT_GROUP = "t5keras.tasks"
+
+_started_entry_points: set[str] = set()
+
+
+def load_tasks(imports: Iterable[str | os.PathLike] | str | os.PathLike = ()) -> None:
+    """Fills seqio's registries. Each module runs once, however often and by whichever name it is asked for.
+
+    Our tasks come first, so that the others may name them. Then come the entry points of the group
+    `t5keras.tasks`, and then `imports`: module names, or paths of `.py` files.
+    """
+    importlib.import_module(BUILT_IN)
+    for entry_point in sorted(importlib.metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda e: e.name):
+        _load_entry_point(entry_point)
+    for module in map(os.fspath, [imports] if isinstance(imports, str | os.PathLike) else imports):
+        if module.endswith(".py"):
+            _import_file(module)
+        else:
+            _import_name(module)
+
+
+def _load_entry_point(entry_point: importlib.metadata.EntryPoint) -> None:
+    if entry_point.value in _started_entry_points:
+        return
+    _started_entry_points.add(entry_point.value)  # Before it runs, as it may look tasks up itself.
+    try:
+        with _blamed(f"The installed plug-in {entry_point.name!r} ({entry_point.value})"):
+            loaded = entry_point.load()
+            if callable(loaded):
+                loaded()
+    except BaseException:
+        _started_entry_points.remove(entry_point.value)
+        raise
+
+
+def _import_name(name: str) -> None:
+    remedy = "Give the name of an installed module, such as our_team.tasks, or the path of a .py file."
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise InputError(f"Cannot import {name!r}. {remedy}")
+    _search(pathlib.Path.cwd())  # `python -m t5keras` looks there, and the installed command would not.
+    with _blamed(name):
+        try:
+            spec = None if name in sys.modules else importlib.util.find_spec(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise
+            spec = None
+        if spec is not None and not (spec.origin and _is_imported(pathlib.Path(spec.origin))):
+            importlib.import_module(name)
+    if spec is None and name not in sys.modules:
+        raise InputError(f"There is no module {name!r}. {remedy}")
+
+
+def _import_file(given: str) -> None:
+    path = pathlib.Path(given).expanduser().resolve()
+    if not path.is_file():
+        raise InputError(f"{given} is not a file. Give the path of the .py file that registers the tasks.")
+    if _is_imported(path):
+        return
+    _search(path.parent)  # It may import its neighbours, as it could if it were run.
+    name = _free_name(path)
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        with _blamed(given):
+            spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+
+
+def _free_name(path: pathlib.Path) -> str:
+    """The name that `import` would give the file, unless that is another module's."""
+    name = path.stem.replace(".", "_")
+    while name in sys.modules or ((spec := importlib.util.find_spec(name)) and not _is(spec.origin, path)):
+        name += "_"
+    return name
+
+
+def _search(folder: pathlib.Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+
+
+def _is_imported(path: pathlib.Path) -> bool:
+    # Not `getattr`, which would wake the lazy modules of TensorFlow and TFDS.
+    modules = [module for module in list(sys.modules.values()) if type(module) is type(sys)]
+    return any(_is(vars(module).get("__file__"), path) for module in modules)
+
+
+def _is(file: str | None, path: pathlib.Path) -> bool:
+    return (
+        isinstance(file, str)
+        and file.endswith(path.name)
+        and os.path.realpath(file) == os.path.realpath(path)
+    )
+
+
+@contextlib.contextmanager
+def _blamed(what: str) -> Iterator[None]:
+    """Turns a failure in someone's module into one message, with the line of theirs that caused it."""
+    try:
+        yield
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame for frame in frames if frame.name == "<module>"]
+        place = f" at {lines[0].filename}, line {lines[0].lineno}" if lines else ""
+        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        if "duplicate provider" in cause:
+            cause += ". That name is taken: choose another."
+        raise InputError(f"{what} failed to load{place}: {cause}") from error

@@ -1,0 +1,154 @@
+"""Reads a task's examples once, in file order."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import seqio
+import tensorflow as tf
+
+from t5keras.errors import InputError, suggest
+from t5keras.registry import steps
+from t5keras.registry.faults import explained
+from t5keras.registry.lookup import Provider, find
+from t5keras.settings import whole_number
+
+# For steps that cannot work without lengths, as an objective cannot.
+_PAPER_LENGTHS = {"inputs": 512, "targets": 512}
+
+
+def default_split(task: "str | Provider") -> str:
+    """Returns `validation`, else `test`, else `train`, else any other: the first whose data is there."""
+    tasks = seqio.get_subtasks(find(task))
+    declared = [split for task in tasks for split in splits_of(task)]
+    errors = []
+    for split in dict.fromkeys(["validation", "test", "train", *declared]):
+        for task in tasks:
+            if split in splits_of(task):
+                try:
+                    _check_files(task, split)
+                    return split
+                except InputError as error:
+                    errors.append(error)
+    raise errors[0]
+
+
+def text_examples(task: "str | seqio.Task", split: str, limit: int | None = None) -> Iterator[dict[str, str]]:
+    """Yields `inputs` and `targets` as the text that the model is given.
+
+    A task that does nothing to its text but tokenize it needs no vocabulary here. Any other is decoded.
+    """
+    task = _one_task(task)
+    on_text, on_tokens = steps.divide(task)
+    if steps.only_tokenize(on_tokens):
+        with explained(task, split):
+            dataset = steps.run(on_text, in_file_order(task, split))
+        spec = dataset.element_spec if isinstance(dataset.element_spec, dict) else {}
+        if all(_is_text(spec.get(name)) for name in {"targets"} | ({"inputs"} & spec.keys())):
+            return (
+                {name: example.get(name, b"").decode(errors="replace") for name in ("inputs", "targets")}
+                for example in _iterate(task, split, _take(dataset, limit))
+            )
+    return (
+        {name: _decode(task, example, name) for name in ("inputs", "targets")}
+        for example in examples(task, split, limit)
+    )
+
+
+def examples(task: "str | seqio.Task", split: str, limit: int | None = None) -> Iterator[dict[str, Any]]:
+    """Yields NumPy dicts with all of a task's fields: uncut ids, `*_pretokenized`, and whatever else it keeps.
+
+    Random steps give the same each time. Steps that need lengths, as objectives do, are given 512.
+    """
+    task = _one_task(task)
+    with explained(task, split):
+        dataset = task.preprocess_precache(in_file_order(task, split), seed=0)
+        try:
+            dataset = task.preprocess_postcache(dataset, None, seed=0)
+        except (TypeError, ValueError, AttributeError):
+            dataset = task.preprocess_postcache(dataset, _PAPER_LENGTHS, seed=0)
+        check_fields(task, dataset)
+    return _iterate(task, split, _take(dataset, limit))
+
+
+def splits_of(task: seqio.Task) -> list[str]:
+    with explained(task, "any"):
+        return list(task.splits)
+
+
+def check_split(task: seqio.Task, split: str) -> None:
+    known = splits_of(task)
+    if split not in known:
+        raise InputError(
+            f"Task {task.name!r} has no split {split!r}.{suggest(split, known)} It has: {', '.join(known)}."
+        )
+
+
+def in_file_order(task: seqio.Task, split: str, source: seqio.DataSource | None = None) -> tf.data.Dataset:
+    """Returns the examples of a task's source, before any step."""
+    check_split(task, split)
+    source = source or task.source
+    if isinstance(source, seqio.FileDataSource):
+        source = copy.copy(source)
+        source._cycle_length = 1  # seqio 0.0.20 interleaves 16 files even when it does not shuffle.
+    return source.get_dataset(split=split, shuffle=False)
+
+
+def check_fields(task: seqio.Task, dataset: tf.data.Dataset) -> None:
+    """Checks that a task's steps made the features that it declares."""
+    spec = dataset.element_spec
+    if not isinstance(spec, dict):
+        raise InputError(f"Task {task.name!r} must give dicts with 'inputs' and 'targets', but gives {spec}.")
+    for name, feature in task.output_features.items():
+        if name not in spec:
+            if feature.required or name == "targets":
+                raise InputError(
+                    f"Task {task.name!r} gives no {name!r}, only {', '.join(map(repr, sorted(spec)))}. "
+                    "Add a preprocessor that makes it, before tokenizing."
+                )
+        elif spec[name].dtype == tf.string != feature.dtype:
+            raise InputError(
+                f"Task {task.name!r} gives {name!r} as text, not as token ids. Add "
+                "seqio.preprocessors.tokenize and seqio.preprocessors.append_eos_after_trim to its steps."
+            )
+        elif (spec[name].dtype, spec[name].shape.rank) != (feature.dtype, feature.rank):
+            raise InputError(
+                f"Task {task.name!r} declares {name!r} as {feature.dtype.name} of rank {feature.rank}, but "
+                f"gives {spec[name].dtype.name} of shape {spec[name].shape}. "
+                "Before tokenizing, it must be one string an example."
+            )
+
+
+def _one_task(task: "str | Provider") -> seqio.Task:
+    task = find(task)
+    if isinstance(task, seqio.Mixture):
+        raise InputError(
+            f"{task.name!r} is a mixture. Name one of its tasks, such as {task.tasks[0].name!r}."
+        )
+    return task
+
+
+def _check_files(task: seqio.Task, split: str) -> None:
+    with explained(task, split):
+        files = task.source.list_shards(split)
+        if not files or (isinstance(task.source, seqio.FileDataSource) and not tf.io.gfile.exists(files[0])):
+            raise InputError(f"Task {task.name!r} finds no files for its split {split!r} in {task.source}.")
+
+
+def _take(dataset: tf.data.Dataset, limit: int | None) -> tf.data.Dataset:
+    return dataset if limit is None else dataset.take(whole_number("limit", limit, 0))
+
+
+def _iterate(task: seqio.Task, split: str, dataset: tf.data.Dataset) -> Iterator[dict[str, Any]]:
+    with explained(task, split):
+        yield from dataset.as_numpy_iterator()
+
+
+def _is_text(spec: Any) -> bool:
+    return isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string and spec.shape.rank == 0
+
+
+def _decode(task: seqio.Task, example: dict[str, Any], name: str) -> str:
+    if name not in example or name not in task.output_features:
+        return ""
+    return str(task.output_features[name].vocabulary.decode(example[name].tolist()))

@@ -1,0 +1,82 @@
+"""Adds tasks and mixtures to seqio's own registries."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import seqio
+
+from t5keras.errors import InputError
+from t5keras.registry.lookup import Provider, find
+from t5keras.registry.mixture import Member, MemberRate, make_mixture
+from t5keras.registry.steps import Step
+from t5keras.registry.vocabulary import DEFAULT_OUTPUT_FEATURES
+
+
+def add_task(
+    name: str,
+    *,
+    source: seqio.DataSource,
+    preprocessors: Sequence[Step],
+    postprocess_fn: Callable[..., Any] | None = None,
+    metric_fns: Sequence[Callable[..., Any]] = (),
+    prefix: str | None = None,
+    token_preprocessors: Sequence[Step] = (),
+    output_features: Mapping[str, seqio.Feature] | None = None,
+) -> seqio.Task:
+    """Registers a task. Registering a name again replaces the task.
+
+    Args:
+        name: The name in `seqio.TaskRegistry`.
+        source: Where the examples come from.
+        preprocessors: Steps that make the strings `inputs` and `targets`. Tokenizing, the place of seqio's
+            offline cache, and cutting with EOS last follow them.
+        postprocess_fn: Turns a target or a prediction into what the metrics compare.
+        metric_fns: Functions of `(targets, predictions)` or of `(targets, scores)`.
+        prefix: The words that the inputs start with, for `t5keras tasks` to list. It changes no text.
+        token_preprocessors: Steps on token ids, such as an objective. They run after the cache, before EOS.
+        output_features: By default `DEFAULT_OUTPUT_FEATURES`.
+    """
+    cache = [seqio.CacheDatasetPlaceholder()] if source.caching_permitted else []
+    task = seqio.Task(
+        name,
+        source=source,
+        output_features=output_features or DEFAULT_OUTPUT_FEATURES,
+        preprocessors=[
+            *preprocessors,
+            seqio.preprocessors.tokenize,
+            *cache,
+            *token_preprocessors,
+            seqio.preprocessors.append_eos_after_trim,
+        ],
+        postprocess_fn=postprocess_fn,
+        metric_fns=list(metric_fns),
+    )
+    task.prefix = prefix
+    _register(task, seqio.TaskRegistry, seqio.MixtureRegistry)
+    return task
+
+
+def add_mixture(
+    name: str,
+    tasks: Iterable[Member],
+    rate: MemberRate | None = None,
+    *,
+    sizes: Mapping[str, int] | None = None,
+    limits: Mapping[str, int] | None = None,
+) -> seqio.Mixture:
+    """Registers what `make_mixture` returns. Registering a name again replaces the mixture."""
+    mixture = make_mixture(name, tasks, rate, sizes=sizes, limits=limits)
+    _register(mixture, seqio.MixtureRegistry, seqio.TaskRegistry)
+    return mixture
+
+
+def prefix_of(task: "str | Provider") -> str | None:
+    """Returns the prefix that `add_task` was given, and None for any other task or a mixture."""
+    return vars(find(task)).get("prefix")
+
+
+def _register(provider: Provider, registry: Any, other: Any) -> None:
+    if provider.name in other.names():
+        raise InputError(f"A task and a mixture cannot both be named {provider.name!r}. Choose another name.")
+    registry.remove(provider.name)
+    registry.add_provider(provider.name, provider)

@@ -1,0 +1,185 @@
+"""A task or a mixture as one stream of token ids to train on."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import seqio
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+from t5keras.errors import InputError
+from t5keras.registry import features, steps
+from t5keras.registry.binding import get_task
+from t5keras.registry.faults import explained
+from t5keras.registry.lookup import Provider
+from t5keras.registry.mixture import mixing_rates, tasks_with
+from t5keras.registry.reading import check_fields, in_file_order
+from t5keras.registry.sizes import is_cached
+from t5keras.settings import whole_number
+
+# Shuffle buffers are saved with the iterator, so they are sized in bytes. A mixture's tasks share these.
+_BUFFER_BYTES, _LEAST_BUFFER_BYTES = 32 << 20, 4 << 20
+_TENSOR_OVERHEAD_BYTES = 128
+_LARGEST_BUFFER = 50_000
+_SAMPLE_SIZE = 64
+
+
+def training_examples(
+    task: "str | Provider",
+    split: str = "train",
+    *,
+    input_length: int,
+    target_length: int,
+    seed: int,
+    repeat: bool = True,
+    shuffle: bool = True,
+    shard: tuple[int, int] = (0, 1),
+) -> tf.data.Dataset:
+    """Returns `{"inputs": ids, "targets": ids}`, as int32 vectors that are cut to length with EOS last.
+
+    One example of each task is read at once, so that wrong data or features fail here. seqio's offline
+    cache is used where it holds the task. The iterator can be saved, with `ExternalStatePolicy.IGNORE`,
+    unless a source is a Python generator.
+
+    Args:
+        task: A task, a mixture or a name. For a model's own vocabulary, pass what `get_task` returns.
+        split: A mixture leaves out the tasks that lack it.
+        input_length: The most tokens in an input. A task without inputs gives empty ones.
+        target_length: The most tokens in a target.
+        seed: Decides the order and all noise, whatever the global seed is.
+        repeat: If false, each example comes once, so a mixture's rates hold only until a task runs out.
+        shuffle: If false, tasks keep their order; without `repeat`, one then follows the other.
+        shard: `(index, count)`: the part that one of several workers reads. All pass the same seed.
+    """
+    count = whole_number("The number of shards", shard[1])
+    index = whole_number("The shard's index", shard[0], 0, count - 1)
+    lengths = {
+        "inputs": whole_number("input_length", input_length),
+        "targets": whole_number("target_length", target_length),
+    }
+    provider = get_task(task)
+    tasks = tasks_with(provider, split)
+    rates = mixing_rates(provider, split) if repeat or shuffle else {}
+    tasks = [leaf for leaf in tasks if rates.get(leaf.name) != 0]
+    reader = _Reader(split, lengths, whole_number("seed", seed, 0), seqio.ShardInfo(index, count))
+    buffer_bytes = max(_BUFFER_BYTES // len(tasks), _LEAST_BUFFER_BYTES)
+    with _without_global_seed():
+        datasets = []
+        for leaf in tasks:
+            with explained(leaf, split):
+                reader.check(leaf)
+                datasets.append(reader.read(leaf, repeat, buffer_bytes if shuffle else None))
+        if len(datasets) == 1 or not rates:
+            return functools.reduce(tf.data.Dataset.concatenate, datasets)
+        sample = provider._sample_fn if repeat else tf.data.Dataset.sample_from_datasets
+        return sample(datasets, [rates[leaf.name] for leaf in tasks], _derive(seed, "mixture", index))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reader:
+    """Does what `seqio.Task.get_dataset` does, but shuffles before it repeats, and holds no data in memory."""
+
+    split: str
+    lengths: Mapping[str, int]
+    seed: int
+    shard: seqio.ShardInfo
+
+    def check(self, task: seqio.Task) -> None:
+        first = next(self.read(task, False, None).take(1).as_numpy_iterator(), None)
+        if first is None:
+            part = f", shard {self.shard.index + 1} of {self.shard.num_shards}" * (self.shard.num_shards > 1)
+            raise InputError(
+                f"Task {task.name!r} gives no examples for its split {self.split!r}{part}. "
+                "Check that its files hold enough, and that its steps keep some."
+            )
+
+    def read(self, task: seqio.Task, repeat: bool, buffer_bytes: int | None) -> tf.data.Dataset:
+        cached = is_cached(task, self.split)
+        if task.requires_caching and not cached:
+            raise InputError(
+                f"Task {task.name!r} must be read from seqio's offline cache, and none holds it. "
+                "Run seqio_cache_tasks, and name its folder with seqio.add_global_cache_dirs."
+            )
+        source = task._get_cached_source(self.split) if cached else task.source
+        seed = functools.partial(_derive, self.seed, task.name, self.shard.index)
+        dataset = self._open(task, source, shuffle=buffer_bytes is not None)
+        window = None if buffer_bytes is None else task.shuffle_buffer_size  # None forbids shuffling.
+        if window and buffer_bytes:
+            size = _buffer_size(in_file_order(task, self.split, source), buffer_bytes)
+            dataset = dataset.shuffle(size, seed("source"))
+        if not cached:
+            dataset = task.preprocess_precache(dataset, seed("before the cache"))
+        # Steps may make many examples of one, so the task's own window follows the last that could.
+        is_final = steps.only_tokenize(steps.after_cache(task))
+        if window and is_final:
+            dataset = dataset.shuffle(window, seed("window"))
+        dataset = dataset.repeat() if repeat else dataset
+        dataset = task.preprocess_postcache(dataset, self.lengths, seed("after the cache"))
+        check_fields(task, dataset)
+        dataset = dataset.map(tf.autograph.experimental.do_not_convert(lambda ids: self._cut(task, ids)))
+        return dataset.shuffle(window, seed("window")) if window and not is_final else dataset
+
+    def _open(self, task: seqio.Task, source: seqio.DataSource, shuffle: bool) -> tf.data.Dataset:
+        if isinstance(source, seqio.FunctionDataSource):
+            # A function that takes no seed could not shuffle the same way twice.
+            shuffle = shuffle and "seed" in inspect.signature(source._dataset_fn).parameters
+        count = self.shard.num_shards
+        options = {"split": self.split, "shuffle": shuffle}
+        if shuffle:
+            options["seed"] = _derive(self.seed, task.name, "files")  # Shards must agree on it.
+        if count > 1 and (source.supports_arbitrary_sharding or len(source.list_shards(self.split)) >= count):
+            return source.get_dataset(**options, shard_info=self.shard)
+        dataset = source.get_dataset(**options) if shuffle else in_file_order(task, self.split, source)
+        return dataset.shard(count, self.shard.index) if count > 1 else dataset
+
+    def _cut(self, task: seqio.Task, example: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        cut = {"inputs": tf.zeros([0], tf.int32)}
+        for name, feature in features.read_by_model(task).items():
+            if name in example:
+                ids, eos = tf.cast(example[name], tf.int32), feature.vocabulary.eos_id
+                if feature.add_eos and eos is not None:
+                    # The task's own steps may or may not have put EOS there.
+                    size = tf.size(ids) - tf.reduce_sum(tf.cast(tf.equal(ids[-1:], eos), tf.int32))
+                    ids = tf.concat([ids[: tf.minimum(size, self.lengths[name] - 1)], [eos]], axis=0)
+                cut[name] = ids[: self.lengths[name]]
+        # One shape for all tasks, whatever each knows of its lengths.
+        return {name: tf.compat.v1.placeholder_with_default(ids, [None]) for name, ids in cut.items()}
+
+
+def _buffer_size(dataset: tf.data.Dataset, budget: int) -> int:
+    """Returns how many examples fit into `budget` bytes, judging by the first few."""
+    sample = list(dataset.take(_SAMPLE_SIZE))
+    if len(sample) < _SAMPLE_SIZE:
+        return _SAMPLE_SIZE
+    used = sum(_bytes(tensor.numpy()) for tensor in tf.nest.flatten(sample, expand_composites=True))
+    return min(max(budget * _SAMPLE_SIZE // used, _SAMPLE_SIZE), _LARGEST_BUFFER)
+
+
+def _bytes(value: Any) -> int:
+    array = np.asarray(value, object if isinstance(value, bytes) else None)
+    return _TENSOR_OVERHEAD_BYTES + (sum(map(len, array.flat)) if array.dtype == object else array.nbytes)
+
+
+def _derive(*parts: object) -> int:
+    """Returns a seed of its own for each use, so that no two tasks, shards or steps draw the same numbers."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4], "big") >> 2
+
+
+@contextlib.contextmanager
+def _without_global_seed() -> Iterator[None]:
+    """tf.data mixes the global seed into every seed that it is given, as of TensorFlow 2.22.
+
+    `tf.random.set_seed` cannot lift it for a while: it would restart every random op of the process.
+    """
+    eager = context.context()
+    seed, eager._seed = eager._seed, None
+    try:
+        yield
+    finally:
+        eager._seed = seed

@@ -1,0 +1,115 @@
+"""The tokenizer as a seqio vocabulary, and the features that the tasks share."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import seqio
+import tensorflow as tf
+
+from t5keras.errors import InputError
+from t5keras.text.tokenizer import Tokenizer
+
+DEFAULT_PRESET = "t5-small"
+
+
+class Vocabulary(seqio.Vocabulary):
+    """A `Tokenizer` as seqio wants it. It is equal by content, and loads nothing until it is used.
+
+    ```python
+    seqio.Feature(Vocabulary())                 # follows the model that the task is given to
+    seqio.Feature(Vocabulary(model.tokenizer))  # this vocabulary and no other
+    ```
+
+    Without a tokenizer or a model it is t5-small's, which all the released checkpoints share.
+    """
+
+    bos_id = None
+    eos_id = Tokenizer.eos_id
+    unk_id = Tokenizer.unk_id
+
+    def __init__(self, tokenizer: Tokenizer | None = None) -> None:
+        if not isinstance(tokenizer, Tokenizer | None):
+            raise InputError(
+                f"tokenizer must be a t5keras.Tokenizer, such as model.tokenizer, not {tokenizer!r:.60}."
+            )
+        super().__init__()
+        self._tokenizer = tokenizer
+
+    @property
+    def is_default(self) -> bool:
+        return self._tokenizer is None
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._tokenizer or _default_tokenizer()
+
+    @property
+    def extra_ids(self) -> int:
+        return self.tokenizer.extra_ids
+
+    @property
+    def vocab_size(self) -> int:
+        return self.tokenizer.vocab_size
+
+    @property
+    def _base_vocab_size(self) -> int:
+        # seqio decodes ids past this size as <unk>, so it includes the sentinels, as seqio's own does.
+        return self.tokenizer.vocab_size
+
+    def _encode(self, text: str | bytes) -> list[int]:
+        return self.tokenizer.encode(text.decode() if isinstance(text, bytes) else text, add_eos=False)
+
+    def _decode(self, ids: Iterable[int]) -> str:
+        return self.tokenizer.decode(ids)
+
+    # AutoGraph would otherwise rewrite all the code that finds and loads the tokenizer.
+    @tf.autograph.experimental.do_not_convert
+    def _encode_tf(self, strings: Any) -> Any:
+        return self.tokenizer.encode_tf(strings, add_eos=False)
+
+    @tf.autograph.experimental.do_not_convert
+    def _decode_tf(self, ids: Any) -> Any:
+        return self.tokenizer.decode_tf(ids)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Vocabulary) and self.is_default and other.is_default:
+            return True
+        return isinstance(other, seqio.Vocabulary) and self.tokenizer == tokenizer_of(other)
+
+    def __hash__(self) -> int:
+        return hash(Vocabulary)  # A hash of the content would have to load it.
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({self._tokenizer or ''})"
+
+
+DEFAULT_OUTPUT_FEATURES = {
+    "inputs": seqio.Feature(Vocabulary(), add_eos=True, required=False),
+    "targets": seqio.Feature(Vocabulary(), add_eos=True),
+}
+
+
+def follows_model(vocabulary: seqio.Vocabulary) -> bool:
+    return isinstance(vocabulary, Vocabulary) and vocabulary.is_default
+
+
+def tokenizer_of(vocabulary: seqio.Vocabulary) -> Tokenizer | None:
+    """Returns the tokenizer with the content of a seqio vocabulary, or None if there can be none."""
+    if isinstance(vocabulary, Vocabulary):
+        return vocabulary.tokenizer
+    if not isinstance(vocabulary, seqio.SentencePieceVocabulary):
+        return None
+    if vocabulary._normalizer_spec_overrides or (vocabulary.extra_ids and not vocabulary._reverse_extra_ids):
+        return None
+    return _from_file(str(vocabulary.sentencepiece_model_file), vocabulary.extra_ids)
+
+
+@functools.cache
+def _default_tokenizer() -> Tokenizer:
+    return Tokenizer.from_preset(DEFAULT_PRESET)
+
+
+@functools.cache
+def _from_file(path: str, extra_ids: int) -> Tokenizer:
+    return Tokenizer.from_file(path, extra_ids=extra_ids)
