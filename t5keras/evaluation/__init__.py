@@ -1,0 +1,1 @@
+"""Scores a model on tasks and on files: the evaluator, its Keras callback, and leaderboard files."""

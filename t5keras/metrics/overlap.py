@@ -1,0 +1,91 @@
+"""Metrics on the words that an output shares with its reference."""
+
+import collections
+import re
+import statistics
+import string
+from collections.abc import Sequence
+from typing import Any
+
+from t5keras.metrics.contract import check_paired, reports
+
+_ROUGE_KEYS = ("rouge1", "rouge2", "rougeLsum")
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLE = re.compile(r"\b(?:an?|the)\b")
+
+
+@reports("bleu")
+def bleu(targets: Sequence[Any], predictions: Sequence[str], tokenizer: str = "intl") -> dict[str, float]:
+    """SacreBLEU over the whole corpus, as in the paper: cased, with exponential smoothing.
+
+    Args:
+        targets: One reference for each prediction, or a list of such lists.
+        predictions: Plain text, not tokenized.
+        tokenizer: One of SacreBLEU's.
+    """
+    from sacrebleu.metrics import BLEU
+
+    several = len(targets) > 0 and not isinstance(targets[0], str)
+    references = [list(texts) for texts in (targets if several else [targets])]
+    for texts in references:
+        check_paired(texts, predictions)
+    # `force` only silences a warning about outputs that end in " .".
+    scorer = BLEU(tokenize=tokenizer, smooth_method="exp", force=True)
+    return {"bleu": float(scorer.corpus_score(list(predictions), references).score)}
+
+
+@reports(given=lambda score_keys=None, **_: score_keys or _ROUGE_KEYS)
+def rouge(
+    targets: Sequence[str],
+    predictions: Sequence[str],
+    score_keys: Sequence[str] | None = _ROUGE_KEYS,
+    **scorer_options: Any,
+) -> dict[str, float]:
+    """The mean ROUGE F-measures, without stemming. The paper's ROUGE-L is `rougeLsum`.
+
+    Sentences end at a line break, or at ` . ` as in CNN/Daily Mail. The original library reports the median
+    of resampled means, which varies from run to run around this exact one.
+
+    Args:
+        targets: The references.
+        predictions: The summaries.
+        score_keys: The kinds of ROUGE.
+        **scorer_options: What `RougeScorer` takes, such as `use_stemmer`.
+    """
+    from rouge_score import rouge_scorer, tokenizers
+
+    check_paired(targets, predictions)
+    keys = list(score_keys or _ROUGE_KEYS)
+    if scorer_options.get("tokenizer") is None:  # Left to choose, the scorer logs that it did.
+        scorer_options["tokenizer"] = tokenizers.DefaultTokenizer(scorer_options.get("use_stemmer", False))
+    scorer = rouge_scorer.RougeScorer(keys, **scorer_options)
+    scores = [
+        scorer.score(*(text.replace(" . ", " .\n") for text in pair))
+        for pair in zip(targets, predictions, strict=True)
+    ]
+    return {key: 100 * statistics.fmean(score[key].fmeasure for score in scores) for key in keys}
+
+
+@reports("em", "f1")
+def squad(targets: Sequence[Sequence[str]], predictions: Sequence[str]) -> dict[str, float]:
+    """SQuAD 1.1's exact match and word F1, each against the best of a question's answers.
+
+    Case, ASCII punctuation and articles do not count.
+    """
+    check_paired(targets, predictions)
+    matches, overlaps = [], []
+    for answers, prediction in zip(targets, predictions, strict=True):
+        words = _answer_words(prediction)
+        accepted = [_answer_words(answer) for answer in ([answers] if isinstance(answers, str) else answers)]
+        matches.append(words in accepted)
+        overlaps.append(max((_word_f1(words, answer) for answer in accepted), default=0))
+    return {"em": 100 * statistics.fmean(matches), "f1": 100 * statistics.fmean(overlaps)}
+
+
+def _answer_words(text: str) -> list[str]:
+    return _ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def _word_f1(first: list[str], second: list[str]) -> float:
+    shared = (collections.Counter(first) & collections.Counter(second)).total()
+    return 2 * shared / (len(first) + len(second)) if shared else 0.0

@@ -1,0 +1,26 @@
+import pytest
+
+from t5keras import InputError, metrics
+from t5keras.evaluation.text_metrics import TEXT_METRICS, text_metric
+
+
+def test_exact_match_ignores_only_white_space():
+    assert TEXT_METRICS["exact_match"](["a  b\n", "c"], ["a b", "C"]) == {"exact_match": 50}
+
+
+def test_macro_f1_averages_over_the_labels_among_the_targets():
+    found = TEXT_METRICS["macro_f1"](["bug", "bug", "bug", "login "], ["bug", "bug", "hamburger", "login"])
+    assert found == pytest.approx({"macro_f1": 100 * (4 / 5 + 1) / 2})
+
+
+@pytest.mark.parametrize("name", TEXT_METRICS)
+def test_perfect_outputs_score_100_under_the_declared_names(name):
+    texts = ["one two three four", "five six seven eight"]
+    expected = dict.fromkeys(metrics.names_of(TEXT_METRICS[name]), 100)
+    assert TEXT_METRICS[name](texts, texts) == pytest.approx(expected)
+
+
+def test_a_name_may_be_spelled_as_in_prose_and_a_wrong_one_gets_a_suggestion():
+    assert text_metric("macro-F1") is TEXT_METRICS["macro_f1"]
+    with pytest.raises(InputError, match="Did you mean 'bleu'"):
+        text_metric("blue")
