@@ -2,11 +2,13 @@
 
 import os
 import pathlib
+import sys
 
 import pytest
 from hypothesis import settings
 
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -14,6 +16,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 SHARED = pathlib.Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(autouse=True)
+def _no_tfds_bucket(monkeypatch):
+    """TFDS 4.9.10 starts with its look-ups in gs://tfds-data off, but its test tools can switch them on."""
+    if switch := sys.modules.get("tensorflow_datasets.core.utils.gcs_utils"):
+        monkeypatch.setattr(switch, "_is_gcs_disabled", True)
 
 
 @pytest.fixture(scope="session")

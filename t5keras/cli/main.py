@@ -7,18 +7,18 @@ and `run(args)` does the work. Slow imports belong inside `run`, so that `--help
 import argparse
 import importlib
 import os
+import pkgutil
 import re
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NoReturn
 
 import t5keras
 from t5keras.cli.quiet import quiet_tensorflow
 from t5keras.errors import DataWarning, InputError, suggest
-
-COMMANDS = ("predict", "finetune", "preview")
 
 BAD_INPUT = 2
 INTERRUPTED = 128 + signal.SIGINT
@@ -33,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not any("gs://" in word for word in argv):
         # TensorFlow asks Compute Engine's metadata server for credentials, and stalls where there is none.
         os.environ.setdefault("NO_GCE_CHECK", "true")
+    # seqio imports JAX, which would take the accelerator from TensorFlow, or ask a cloud host about TPUs.
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")
     try:
         with warnings.catch_warnings(), quiet_tensorflow():
             warnings.showwarning = _show_warning
@@ -68,12 +70,11 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"t5keras {t5keras.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     chosen = argv[0] if argv and not argv[0].startswith("-") else None
-    if chosen is not None and chosen not in COMMANDS:
-        raise InputError(
-            f"{chosen!r} is no command.{suggest(chosen, COMMANDS)} There are: {', '.join(COMMANDS)}."
-        )
-    for name in [chosen] if chosen else COMMANDS:
-        module = importlib.import_module(f"t5keras.cli.{name}")
+    modules = _commands(chosen)
+    if chosen is not None and not modules:
+        known = _commands()
+        raise InputError(f"{chosen!r} is no command.{suggest(chosen, known)} There are: {', '.join(known)}.")
+    for name, module in modules.items():
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)
@@ -86,6 +87,17 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         hint = suggest(unknown[0].partition("=")[0], flags)
         raise InputError(f"{unknown[0]!r} is no argument of {chosen}.{hint} See `{command.prog} --help`.")
     return args
+
+
+def _commands(only: str | None = None) -> dict[str, ModuleType]:
+    """Finds the commands among the modules beside this one."""
+    names = [name for name in _module_names() if only in (None, name)]
+    modules = {name: importlib.import_module(f"t5keras.cli.{name}") for name in names}
+    return {name: module for name, module in modules.items() if hasattr(module, "add_arguments")}
+
+
+def _module_names() -> list[str]:
+    return sorted(module.name for module in pkgutil.iter_modules([os.path.dirname(__file__)]))
 
 
 def _with_dashes(argv: Sequence[str]) -> list[str]:

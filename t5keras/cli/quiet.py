@@ -1,7 +1,8 @@
-"""Keeps TensorFlow's log lines off standard error, without importing TensorFlow."""
+"""Keeps the log lines of TensorFlow, seqio, TFDS and JAX off standard error, without importing them."""
 
 import contextlib
 import importlib.machinery
+import logging
 import os
 import sys
 import tempfile
@@ -44,6 +45,9 @@ class _Loader(importlib.machinery.SourceFileLoader):
         with _held_stderr():
             super().exec_module(module)
         module.get_logger().setLevel("ERROR")
+        # seqio and TFDS log through absl. Only now has absl made its logger, which is of a class of its own.
+        for name in ("absl", "jax"):
+            logging.getLogger(name).setLevel(logging.ERROR)
 
 
 @contextlib.contextmanager

@@ -15,14 +15,14 @@ def check(task: seqio.Task) -> None:
     declared = task.output_features
     if "targets" not in declared or ("inputs" not in declared and len(declared) > 1):
         raise InputError(
-            f"Task {task.name!r} declares the features {list(declared)}, but T5 reads 'inputs' and 'targets', "
-            f"or 'targets' alone. {_REMEDY}"
+            f"Task {task.name!r} declares the features {list(declared)}, but T5 reads 'inputs' and "
+            f"'targets', or 'targets' alone. {_REMEDY}"
         )
     for name, feature in read_by_model(task).items():
         if feature.rank != 1 or not feature.dtype.is_integer:
             raise InputError(
-                f"Task {task.name!r} declares {name!r} as {feature.dtype.name} of rank {feature.rank}, but T5 "
-                f"reads a vector of token ids. {_REMEDY}"
+                f"Task {task.name!r} declares {name!r} as {feature.dtype.name} of rank {feature.rank}, but "
+                f"T5 reads a vector of token ids. {_REMEDY}"
             )
 
 

@@ -183,8 +183,8 @@ def _value(mixture: str, member: Provider, rate: MemberRate, split: str) -> floa
         value = rate(member) if callable(rate) else rate
     except (TypeError, AssertionError) as error:
         raise InputError(
-            f"Mixture {mixture!r} cannot compute the rate of {member.name!r}: {error}. seqio's own rule needs "
-            "a stated size or a cache; t5keras.registry.proportional() counts the examples instead."
+            f"Mixture {mixture!r} cannot compute the rate of {member.name!r}: {error}. seqio's own rule "
+            "needs a stated size or a cache; t5keras.registry.proportional() counts the examples instead."
         ) from error
     return _checked(mixture, member.name, value)
 

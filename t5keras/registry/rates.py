@@ -15,7 +15,7 @@ from t5keras.settings import whole_number
 
 @dataclasses.dataclass(frozen=True)
 class Rate:
-    """Gives a task of `e` examples the rate `min(e, limit) ** (1 / temperature)`. It is a seqio rate function.
+    """Gives a task of `e` examples the rate `min(e, limit) ** (1 / temperature)`, in any seqio mixture.
 
     Tasks of 100 and 10,000 examples are drawn 1:1 by `equal()`, 1:100 by `proportional()`, 1:4 by
     `proportional(limit=400)` and 1:10 by `temperature(2)`. Sizes are looked up when data is read.

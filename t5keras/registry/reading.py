@@ -56,7 +56,7 @@ def text_examples(task: "str | seqio.Task", split: str, limit: int | None = None
 
 
 def examples(task: "str | seqio.Task", split: str, limit: int | None = None) -> Iterator[dict[str, Any]]:
-    """Yields NumPy dicts with all of a task's fields: uncut ids, `*_pretokenized`, and whatever else it keeps.
+    """Yields NumPy dicts with all of a task's fields: uncut ids, `*_pretokenized`, and any others.
 
     Random steps give the same each time. Steps that need lengths, as objectives do, are given 512.
     """

@@ -83,7 +83,7 @@ def training_examples(
 
 @dataclasses.dataclass(frozen=True)
 class _Reader:
-    """Does what `seqio.Task.get_dataset` does, but shuffles before it repeats, and holds no data in memory."""
+    """Like `seqio.Task.get_dataset`, but it shuffles before it repeats, and caches nothing in memory."""
 
     split: str
     lengths: Mapping[str, int]

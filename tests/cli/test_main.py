@@ -27,7 +27,7 @@ def command(monkeypatch):
     module = types.ModuleType("t5keras.cli.probe", "Probes.")
     module.add_arguments, module.run = add_arguments, lambda args: None
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    monkeypatch.setattr(entry, "COMMANDS", ("probe",))
+    monkeypatch.setattr(entry, "_module_names", lambda: ["probe"])
     return module
 
 
@@ -136,6 +136,7 @@ def test_a_closed_pipe_ends_the_command_silently():
 def test_tensorflow_is_silent_while_the_command_is_not():
     body = (
         "import keras, tensorflow as tf; tf.function(tf.exp, jit_compile=True)(1.0); "
+        "import absl.logging; absl.logging.warning('as seqio and TFDS warn'); "
         "print('ours', file=sys.stderr)"
     )
     assert python(with_run(body)).communicate() == ("", "ours\n")
