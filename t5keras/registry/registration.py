@@ -59,7 +59,7 @@ def add_task(
 def add_mixture(
     name: str,
     tasks: Iterable[Member],
-    rate: MemberRate | None = None,
+    rate: "MemberRate | None" = None,
     *,
     sizes: Mapping[str, int] | None = None,
     limits: Mapping[str, int] | None = None,
