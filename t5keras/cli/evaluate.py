@@ -1,0 +1,190 @@
+"""Score a model on a task, a mixture or a file of examples."""
+
+import argparse
+import contextlib
+import itertools
+import json
+import math
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from t5keras import storage
+from t5keras.cli.file_options import add_file_options, chosen_template
+from t5keras.cli.task_options import add_task_options, apply_task_options
+from t5keras.data.files import open_output, read_examples
+from t5keras.data.files.source import extension
+from t5keras.errors import DataWarning, InputError
+from t5keras.evaluation import submission
+from t5keras.evaluation.results import BENCHMARKS, Result, all_metrics, unscored_tasks
+from t5keras.evaluation.table import format_table
+from t5keras.evaluation.text_metrics import TEXT_METRICS, text_metric
+from t5keras.settings import Decoding, whole_number
+from t5keras.text import cuts
+from t5keras.text.template import Template
+
+_DECODING = ("max_length", "num_beams", "length_penalty")
+_FOR_FILES = ("metric", "prefix", "template", "input_column", "target_column")
+_FOR_TASKS = ("data_dir", "split", "submission")
+_TABLES = (".csv", ".tsv", ".json", ".xlsx", ".xls", ".parquet")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", required=True, metavar="M", help="a preset such as t5-small, hf://owner/name, or a folder")
+    add("--file", metavar="FILE", help="inputs and targets in CSV, TSV, JSON Lines, Parquet or .xlsx")
+    add("--metric", metavar="A,B", help=f"for --file: {', '.join(TEXT_METRICS)} (default: exact_match)")
+    add("--limit", type=int, metavar="N", help="only the first N examples of each task (default: all)")
+    add("--json", action="store_true", help="print JSON instead of a table")
+    add("--predictions", metavar="FILE", help="write each example with its prediction: .jsonl, .csv or .tsv")
+    add("--submission", metavar="DIR", help="write the files for the GLUE or SuperGLUE leaderboard")
+    add("--batch-size", type=int, metavar="N", help="inputs in a batch (default: by their length)")
+    add("--dtype", metavar="POLICY", help="a Keras dtype policy, such as mixed_bfloat16")
+    add_task_options(parser)
+    add = parser.add_argument_group("lengths and decoding (the defaults are the model's)").add_argument
+    add("--input-length", type=int, metavar="N", help="cut inputs to this many tokens")
+    add("--max-length", type=int, metavar="N", help="the most tokens to generate")
+    add("--num-beams", type=int, metavar="N", help="search with N beams; 1 is greedy")
+    add("--length-penalty", type=float, metavar="X", help="higher makes beam search favour longer outputs")
+    add_file_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    _check_options(args)
+    results: dict[str, Result] = {}
+    with _predictions_file(args.predictions) as write, cuts.collect():
+        for name, result, label in _task_results(args) if args.file is None else _file_results(args):
+            results[name] = result
+            for example in result.examples if write else ():
+                write({**label, **example.row()})
+    if args.json:
+        # JSON has no NaN.
+        found = all_metrics(results).items()
+        text = json.dumps({k: {m: x if math.isfinite(x) else None for m, x in v.items()} for k, v in found})
+    else:
+        text = format_table(results)
+    print(text, file=sys.stderr if args.predictions == "-" else sys.stdout)
+    _explain_missing_averages(results)
+    if args.submission is not None:
+        _submit(args, results)
+
+
+def _check_options(args: argparse.Namespace) -> None:
+    if (args.task is None) == (args.file is None):
+        raise InputError("Give either --task or --file. See `t5keras evaluate --help`.")
+    unused, other = (_FOR_FILES, "--file") if args.file is None else (_FOR_TASKS, "--task")
+    for name in unused:
+        if getattr(args, name) is not None:
+            reason = "A task has its own prefix and metrics, so leave" if args.file is None else "Leave"
+            raise InputError(f"{_flag(name)} goes with {other}. {reason} it out.")
+    for name, least in (("limit", 1), ("batch_size", 1), ("input_length", 2)):
+        if getattr(args, name) is not None:
+            whole_number(_flag(name), getattr(args, name), least)
+    Decoding().replace(**{name: getattr(args, name) for name in _DECODING})
+    for name in _metrics(args):
+        text_metric(name)
+    if args.predictions == "-" and args.json:
+        raise InputError("--json and --predictions - would both write to standard output. Name a file.")
+    if args.file not in (None, "-") and args.predictions and _same_file(args.file, args.predictions):
+        raise InputError(
+            f"{args.file} is the input, which the predictions would replace. Choose another name."
+        )
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _same_file(one: str, other: str) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
+
+
+def _metrics(args: argparse.Namespace) -> list[str]:
+    return ["exact_match"] if args.metric is None else [name.strip() for name in args.metric.split(",")]
+
+
+def _options(args: argparse.Namespace) -> dict[str, Any]:
+    """The seed is fixed for a model whose own default is to sample."""
+    return {"seed": 0, "batch_size": args.batch_size, **{name: getattr(args, name) for name in _DECODING}}
+
+
+def _predictions_file(path: str | None) -> contextlib.AbstractContextManager[Any]:
+    if path is None:
+        return contextlib.nullcontext()
+    return open_output(path, suffix=None if extension(path) in _TABLES else ".jsonl")
+
+
+def _load(args: argparse.Namespace) -> Any:
+    from t5keras import T5
+
+    model = T5.from_preset(args.model, dtype=args.dtype)
+    if args.input_length is not None:
+        model.input_length = args.input_length
+    return model
+
+
+def _file_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, dict[str, str]]]:
+    from t5keras.presets.load import open_preset
+
+    template = chosen_template(args)
+    if template is None and (saved := open_preset(args.model).settings.template) is not None:
+        template = Template(saved)
+    columns = {"input_column": args.input_column, "target_column": args.target_column}
+    examples = list(itertools.islice(read_examples(args.file, template=template, **columns), args.limit))
+
+    from t5keras.evaluation.evaluator import evaluate_texts
+
+    model = _load(args)
+    model.template = template
+    inputs, targets = [example.input for example in examples], [example.target for example in examples]
+    yield args.file, evaluate_texts(model, inputs, targets, _metrics(args), **_options(args)), {}
+
+
+def _task_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, dict[str, str]]]:
+    """Yields each task's name and result, and the column that tells its rows from those of other tasks."""
+    from t5keras.presets.load import open_preset
+
+    tokenizer = open_preset(args.model).tokenizer
+    apply_task_options(args)
+
+    from t5keras.evaluation.evaluator import evaluate_split
+    from t5keras.evaluation.task_split import read_tasks
+
+    parts = read_tasks(args.task, tokenizer, args.split, args.limit)
+    if args.submission is not None:
+        submission.check_submittable(part.task.name for part in parts)
+        storage.make_folder(args.submission)
+    elif args.predictions is None and not any(part.metrics and part.targets for part in parts):
+        lack = "labels" if any(part.metrics for part in parts) else "metrics"
+        warnings.warn(
+            f"{args.task} has no {lack} for its {parts[0].split} split, and so gets no score. "
+            "To keep the outputs, add --predictions.",
+            DataWarning,
+            stacklevel=2,
+        )
+    model = _load(args)
+    for number, part in enumerate(parts, 1):
+        name, label = part.task.name, {}
+        if name != args.task:
+            label = {"task": name}
+            print(f"{number}/{len(parts)} {name}: {len(part.examples):,} examples", file=sys.stderr)
+        yield name, evaluate_split(model, part, **_options(args)), label
+
+
+def _explain_missing_averages(results: dict[str, Result]) -> None:
+    for benchmark, parts in BENCHMARKS.items():
+        missing = unscored_tasks(benchmark, results)
+        if 0 < len(missing) <= len(parts) // 2:
+            print(f"There is no {benchmark} average without {', '.join(missing)}.", file=sys.stderr)
+
+
+def _submit(args: argparse.Namespace, results: dict[str, Result]) -> None:
+    names = [os.path.basename(path) for path in submission.write_submission(args.submission, results)]
+    print(f"Wrote {', '.join(names)} to {args.submission}.", file=sys.stderr)
+    if missing := submission.missing_tasks(args.submission):
+        print(f"A whole submission also needs {', '.join(missing)}.", file=sys.stderr)
+    if args.limit is not None or any(result.split != "test" for result in results.values()):
+        notice = "The leaderboards take all of the test split: use --split test, and no --limit."
+        warnings.warn(notice, DataWarning, stacklevel=2)

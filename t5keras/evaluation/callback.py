@@ -1,0 +1,177 @@
+"""Evaluates tasks during `fit`."""
+
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from t5keras import storage
+from t5keras.errors import DataWarning, InputError
+from t5keras.evaluation.best import Best, BestModels
+from t5keras.evaluation.evaluator import evaluate_split
+from t5keras.evaluation.results import Result, all_metrics
+from t5keras.evaluation.task_split import TaskSplit, read_tasks
+from t5keras.settings import Decoding, whole_number
+from t5keras.text import cuts
+
+LOG_FOLDER = "evaluation"
+
+
+class TaskEvaluation(keras.callbacks.Callback):
+    """Scores tasks with their own metrics while a model trains, and keeps each task's best model.
+
+    ```python
+    model.fit(dataset, epochs=5, callbacks=[TaskEvaluation("glue_mrpc_v002", folder="run")])
+    best = T5.from_preset("run/best/glue_mrpc_v002")
+    ```
+
+    The logs gain `<task>/<metric>`, `<task>/score`, and `glue/average` or `super_glue/average` when all of a
+    benchmark's tasks are there. A callback that reads them must come after this one.
+
+    Args:
+        tasks: A seqio task, a mixture or the name of one, or a list of those.
+        folder: Gets TensorBoard scalars in `evaluation/`, and presets in `best/<task>/`. Bests that are
+            already there stay until they are beaten.
+        split: By default validation, else test, else train.
+        every_steps: Evaluates after every so many optimizer steps and after the last, not after each epoch.
+            An epoch's logs then get the latest values.
+        limit: Takes only this many examples from the start of each task.
+        keep_best: Whether to save the presets.
+        score: Gives the number to maximize, from a task's `Result`. By default it is the mean of the metrics.
+        batch_size: Inputs in a batch; by default it follows their length.
+        **decoding: `max_length`, `num_beams` and the like. The defaults are the model's.
+
+    Attributes:
+        results: Each task's latest `Result`.
+    """
+
+    def __init__(
+        self,
+        tasks: Any,
+        folder: storage.Path | None = None,
+        split: str | None = None,
+        every_steps: int | None = None,
+        limit: int | None = None,
+        *,
+        keep_best: bool = True,
+        score: Callable[[Result], float] | None = None,
+        batch_size: int | None = None,
+        **decoding: Any,
+    ) -> None:
+        super().__init__()
+        self._tasks = list(tasks) if isinstance(tasks, list | tuple) else [tasks]
+        if not self._tasks:
+            raise InputError("There are no tasks to evaluate. Name at least one.")
+        for name, value in {"every_steps": every_steps, "limit": limit, "batch_size": batch_size}.items():
+            if value is not None:
+                whole_number(name, value)
+        Decoding().replace(**decoding)
+        self._folder = None if folder is None else os.path.expanduser(folder)
+        self._split, self._limit, self._every_steps, self._keep_best = split, limit, every_steps, keep_best
+        self._score = score or (lambda result: result.score)
+        self._options = {**decoding, "batch_size": batch_size, "seed": 0, "verbose": 0}
+        self._parts: dict[str, TaskSplit] = {}
+        self._models = BestModels(None)
+        self._logs: dict[str, float] = {}
+        self._last_step = 0
+        self._writer: Any = None
+        self.results: dict[str, Result] = {}
+
+    @property
+    def best(self) -> dict[str, Best]:
+        """Each task's best `step`, with its `score` and `metrics`."""
+        return dict(self._models.records)
+
+    def prepare(self) -> None:
+        """Reads the examples and the earlier bests, once, so that a fault shows before any training."""
+        if self._parts:
+            return
+        if self.model is None:
+            raise InputError("The callback has no model. Pass it to fit, or call its set_model first.")
+        parts = {
+            part.task.name: part
+            for task in self._tasks
+            for part in read_tasks(task, self.model.tokenizer, self._split, self._limit)
+        }
+        scored = {name: part for name, part in parts.items() if part.metrics and part.targets}
+        if len(scored) < len(parts):
+            names = ", ".join(f"{name} ({part.split})" for name, part in parts.items() if name not in scored)
+            cause = f"Without metrics or without labels, these give no score: {names}."
+            if not scored:
+                raise InputError(f"{cause} Choose another task or split.")
+            warnings.warn(f"{cause} They are left out.", DataWarning, stacklevel=2)
+        if self._folder is not None and self._writes:
+            storage.make_folder(self._folder)
+        self._models = BestModels(self._folder if self._keep_best and self._writes else None)
+        for name, part in scored.items():
+            self._models.restore(name, part.split, len(part.examples))
+        self._parts = scored
+
+    def evaluate(self, step: int) -> dict[str, float]:
+        """Scores the model as it is, writes the scalars and any new best, and returns the logs.
+
+        Step 0 is a baseline: it is logged, and is never the best.
+        """
+        self.prepare()
+        with warnings.catch_warnings():
+            if self.results:  # The user knows by now what is cut.
+                warnings.simplefilter("ignore", DataWarning)
+            with cuts.collect():
+                self.results = {
+                    name: evaluate_split(self.model, part, **self._options)
+                    for name, part in self._parts.items()
+                }
+        values = all_metrics(self.results)
+        for name, result in self.results.items():
+            score = float(self._score(result))
+            values[name].setdefault("score", score)
+            if step:
+                self._models.offer(self.model, name, int(step), score, result)
+        self._logs = {f"{name}/{key}": value for name in values for key, value in values[name].items()}
+        self._write_scalars(int(step))
+        return dict(self._logs)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self.prepare()
+        self._last_step, self._logs = self._step(), {}
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        # Several steps may have passed in one execution, or none while gradients accumulate.
+        if self._every_steps and self._step() // self._every_steps > self._last_step // self._every_steps:
+            self._evaluate_now()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if not self._every_steps:
+            self._evaluate_now()
+        if logs is not None:
+            logs.update(self._logs)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self._every_steps and self._step() > self._last_step:
+            self._evaluate_now()
+
+    def _evaluate_now(self) -> None:
+        self._last_step = self._step()
+        self.evaluate(self._last_step)
+
+    def _step(self) -> int:
+        return int(self.model.optimizer.iterations.numpy())
+
+    @property
+    def _writes(self) -> bool:
+        """Of several workers, only the chief does."""
+        return getattr(self.model.distribute_strategy.extended, "should_checkpoint", True)
+
+    def _write_scalars(self, step: int) -> None:
+        if self._folder is None or not self._writes:
+            return
+        with tf.device("CPU"):
+            if self._writer is None:
+                self._writer = tf.summary.create_file_writer(os.path.join(self._folder, LOG_FOLDER))
+            with self._writer.as_default(step):
+                for name, value in self._logs.items():
+                    tf.summary.scalar(name, value)
+            self._writer.flush()

@@ -1,0 +1,119 @@
+"""Scores a model on a task, a mixture, or a user's own texts.
+
+```python
+results = evaluate_task(model, "super_glue_cb_v102")
+results["super_glue_cb_v102"].metrics  # {'mean_3class_f1': 54.4, 'accuracy': 76.8}
+evaluate_texts(model, ["translate English to German: Yes."], ["Ja."]).metrics  # {'exact_match': 100.0}
+```
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from t5keras.data.strings import as_list
+from t5keras.errors import InputError
+from t5keras.evaluation.results import Prediction, Result
+from t5keras.evaluation.text_metrics import text_metric
+from t5keras.text import cuts
+
+if TYPE_CHECKING:
+    from t5keras.evaluation.task_split import TaskSplit
+    from t5keras.t5 import T5
+
+__all__ = ["Prediction", "Result", "evaluate_split", "evaluate_task", "evaluate_texts"]
+
+
+def evaluate_task(
+    model: "T5", task: Any, split: str | None = None, limit: int | None = None, **decoding: Any
+) -> dict[str, Result]:
+    """Returns the result of a task, or of each task of a mixture, by name.
+
+    Args:
+        model: Its template does not apply, since tasks bring their own prefixes.
+        task: A seqio task or mixture, or the name of one.
+        split: By default validation, else test, else train.
+        limit: Takes only this many examples from the start of each task.
+        **decoding: What `generate` takes.
+    """
+    from t5keras.evaluation.task_split import read_tasks  # It imports seqio, which texts do not need.
+
+    parts = read_tasks(task, model.tokenizer, split, limit)
+    with cuts.collect():
+        return {part.task.name: evaluate_split(model, part, **decoding) for part in parts}
+
+
+def evaluate_split(
+    model: "T5",
+    part: "TaskSplit",
+    *,
+    seed: int | None = None,
+    batch_size: int | None = None,
+    verbose: int | str = "auto",
+    **decoding: Any,
+) -> Result:
+    """Returns the result on examples that `read_tasks` has read."""
+    from t5keras.evaluation.task_metrics import Outcome
+    from t5keras.evaluation.task_split import text_of
+
+    task, metrics, count = part.task, part.metrics, len(part.examples)
+    batching: dict[str, Any] = {"batch_size": batch_size, "verbose": verbose}
+    inputs = cuts.cut([example["inputs"].tolist() for example in part.examples], model.input_length, "inputs")
+    outputs: Sequence[Any] = [None] * count
+    scores = own_scores = outputs
+    if not metrics.takes_only_scores:
+        samples = model.decoding.replace(**decoding).samples
+        outputs = _generate(model, inputs, samples, seed=seed, **batching, **decoding)
+    if metrics.takes_scores:
+        targets = [example["targets"].tolist() for example in part.examples]
+        targets = cuts.cut(targets, model.target_length, "targets")
+        scores = model.score_ids(inputs, targets, **batching).tolist()
+    if metrics.takes_own_scores:
+        own_scores = model.score_ids(inputs, outputs, **batching).tolist()
+
+    vocabulary, examples = task.output_features["targets"].vocabulary, []
+    for fields, output, score in zip(part.examples, outputs, scores, strict=True):
+        text = None if output is None else vocabulary.decode(output)
+        answer = None if text is None else task.postprocess_fn(text, example=fields, is_target=False)
+        texts = text_of(task, fields, "inputs"), text_of(task, fields, "targets")
+        examples.append(Prediction(*texts, text, score, answer, fields))
+    outcomes = [Outcome(examples[i], target, outputs[i], own_scores[i]) for i, target in part.targets.items()]
+    return Result(metrics.compute(outcomes) if outcomes else {}, examples, part.split)
+
+
+def _generate(model: "T5", inputs: list[list[int]], samples: bool, **options: Any) -> list[list[int]]:
+    """An input that comes again, as ReCoRD's do for each answer, is searched once."""
+    if samples:
+        return model.generate_ids(inputs, **options)
+    distinct = list(dict.fromkeys(map(tuple, inputs)))
+    outputs = dict(zip(distinct, model.generate_ids(list(map(list, distinct)), **options), strict=True))
+    return [outputs[tuple(ids)] for ids in inputs]
+
+
+def evaluate_texts(
+    model: "T5", inputs: Any, targets: Any, metric: str | Sequence[str] = "exact_match", **decoding: Any
+) -> Result:
+    """Returns the result on pairs of texts.
+
+    Args:
+        model: Its template applies.
+        inputs: Strings, or dicts of the template's fields.
+        targets: Strings.
+        metric: `exact_match`, `macro_f1`, `bleu` or `rouge`, or several of them.
+        **decoding: What `generate` takes.
+    """
+    metric_fns = [text_metric(name) for name in ([metric] if isinstance(metric, str) else metric)]
+    inputs, targets = as_list(inputs, "inputs"), as_list(targets, "targets")
+    if len(inputs) != len(targets) or not inputs:
+        raise InputError(
+            f"There are {len(inputs):,} inputs and {len(targets):,} targets. "
+            "Give one target for each input, and at least one."
+        )
+    for index, target in enumerate(targets):
+        if not isinstance(target, str):
+            raise InputError(f"targets[{index}] is {target!r:.60}, not a string. Write labels as text.")
+    predictions, template = model.generate(inputs, **decoding), model.text_encoder().template
+    given = inputs if template is None else map(template.render, inputs)
+    return Result(
+        {name: value for metric_fn in metric_fns for name, value in metric_fn(targets, predictions).items()},
+        [Prediction(*texts) for texts in zip(given, targets, predictions, strict=True)],
+    )

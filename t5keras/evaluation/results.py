@@ -1,0 +1,88 @@
+"""What an evaluation gives, and the paper's averages of it."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+# Each benchmark's parts weigh the same. MNLI is one part, and the paper's validation score leaves WNLI out.
+BENCHMARKS = {
+    "glue": [
+        *([f"glue_{name}_v002"] for name in ("cola", "sst2", "mrpc", "stsb", "qqp", "qnli", "rte")),
+        ["glue_mnli_matched_v002", "glue_mnli_mismatched_v002"],
+    ],
+    "super_glue": [
+        *([f"super_glue_{name}_v102"] for name in ("boolq", "cb", "copa", "multirc", "record", "rte", "wic")),
+        ["super_glue_wsc_v102_simple_eval"],
+    ],
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Prediction:
+    """An example, with what the model made of it.
+
+    Attributes:
+        inputs: The text that the model was given, before any cut.
+        targets: The text that it should have written.
+        prediction: The text that it wrote. None if the task's metrics take only scores.
+        log_likelihood: The score of the target, if a metric takes it.
+        answer: The prediction after the task's post-processor, such as a class id.
+        fields: A task's whole example, with its `idx`.
+    """
+
+    inputs: str
+    targets: str
+    prediction: str | None
+    log_likelihood: float | None = None
+    answer: Any = None
+    fields: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False, compare=False)
+
+    def row(self) -> dict[str, Any]:
+        """Returns a line of `--predictions`."""
+        names = ("inputs", "targets", "prediction", "log_likelihood")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """A model's result on one task or file.
+
+    Attributes:
+        metrics: From 0 to 100. Empty if the examples have no labels, or the task no metrics.
+        examples: In the order of the data.
+        split: None for a user's own texts.
+    """
+
+    metrics: dict[str, float]
+    examples: Sequence[Prediction] = dataclasses.field(default=(), repr=False)
+    split: str | None = None
+
+    @property
+    def score(self) -> float:
+        """The mean of the metrics, which the paper chooses checkpoints by. NaN if there are none."""
+        return statistics.fmean(self.metrics.values()) if self.metrics else math.nan
+
+
+def unscored_tasks(benchmark: str, results: Mapping[str, Result]) -> list[str]:
+    """Returns the tasks that a benchmark's average still needs."""
+    tasks = [task for part in BENCHMARKS[benchmark] for task in part]
+    return [task for task in tasks if task not in results or not results[task].metrics]
+
+
+def averages(results: Mapping[str, Result]) -> dict[str, float]:
+    """Returns the `glue` and the `super_glue` score, each only if all of its tasks have one."""
+    return {
+        benchmark: statistics.fmean(statistics.fmean(results[task].score for task in part) for part in parts)
+        for benchmark, parts in BENCHMARKS.items()
+        if not unscored_tasks(benchmark, results)
+    }
+
+
+def all_metrics(results: Mapping[str, Result]) -> dict[str, dict[str, float]]:
+    """Returns each task's metrics, followed by `{"glue": {"average": ...}}` and its like."""
+    return {
+        **{name: dict(result.metrics) for name, result in results.items()},
+        **{benchmark: {"average": value} for benchmark, value in averages(results).items()},
+    }
