@@ -31,8 +31,10 @@ def explained(task: seqio.Task, split: str) -> Iterator[None]:
 def _cause(error: Exception, text: str) -> str:
     if isinstance(error, tf.errors.OpError):
         return " ".join(_TENSORFLOW_NOISE.sub("", text.partition("Traceback")[0]).split())
-    if "in user code:" in text:
+    if "in user code:" in text:  # AutoGraph's own traceback, which ends in the type and the message.
         place = re.search(r'File "(.+?)", line (\d+)', text)
-        last = text.strip().splitlines()[-1].strip()
-        return f"{last} (in {place[1]}, line {place[2]})" if place else last
-    return text if isinstance(error, ValueError) else f"{type(error).__name__}: {text}"
+        cause = text.strip().splitlines()[-1].strip()
+    else:
+        place, cause = None, text if isinstance(error, ValueError) else f"{type(error).__name__}: {text}"
+    cause = re.sub(r"^KeyError: (.+)", r"a step asks for the field \1, which the examples lack", cause)
+    return f"{cause} (in {place[1]}, line {place[2]})" if place else cause

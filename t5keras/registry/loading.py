@@ -27,7 +27,7 @@ def load_tasks(imports: Iterable[str | os.PathLike] | str | os.PathLike = ()) ->
     importlib.import_module(BUILT_IN)
     for entry_point in sorted(importlib.metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda e: e.name):
         _load_entry_point(entry_point)
-    for module in map(os.fspath, [imports] if isinstance(imports, str | os.PathLike) else imports):
+    for module in map(str, [imports] if isinstance(imports, str | os.PathLike) else imports):
         if module.endswith(".py"):
             _import_file(module)
         else:

@@ -46,22 +46,22 @@ def _size(task: seqio.Task, split: str, limit: int | None) -> int | None:
         return int(task.get_cached_stats(split)["examples"])
     check_split(task, split)
     known = _counts.setdefault(task.source, {})
+    try:
+        stated = task.source.num_input_examples(split)
+    except KeyError:  # The source states the sizes of other splits only.
+        stated = None
     # The files are part of the key, as a source may come to read another folder.
-    key = (task.name, split, tuple(task.source.list_shards(split)))
+    key = (task.name, split, stated, *task.source.list_shards(split))
     if (key, None) in known:
         return known[key, None]
     if (key, limit) not in known:
-        size = _count(task, split, limit)
+        size = _count(task, split, stated, limit)
         known[key, limit if size == limit else None] = size
         return size
     return known[key, limit]
 
 
-def _count(task: seqio.Task, split: str, limit: int | None) -> int | None:
-    try:
-        stated = task.source.num_input_examples(split)
-    except KeyError:  # The source states the sizes of other splits only.
-        stated = None
+def _count(task: seqio.Task, split: str, stated: int | None, limit: int | None) -> int | None:
     if stated is not None and stated > _MOST_TO_RECOUNT:
         return int(stated)
     dataset, on_text = in_file_order(task, split), steps.divide(task)[0]

@@ -1,0 +1,79 @@
+import pytest
+import seqio
+import tensorflow as tf
+
+from t5keras import InputError, registry
+from t5keras.registry import DEFAULT_OUTPUT_FEATURES
+
+
+def test_examples_come_file_after_file(text_task):
+    lines = [str(number) for number in range(80)]
+    text_task("one", lines[:40], lines[40:])
+    assert [example["inputs"] for example in registry.text_examples("one", "train")] == lines
+
+
+def test_examples_are_uncut_and_keep_their_other_fields(text_task, letters):
+    def step(dataset):
+        return dataset.map(lambda line: {"inputs": line, "targets": "b", "idx": 7})
+
+    task = registry.get_task(text_task("one", ["a " * 600], preprocessors=[step]), letters)
+    (example,) = registry.examples(task, "train")
+    assert example["inputs"].tolist() == letters.encode("a " * 600)
+    assert (example["targets_pretokenized"], example["idx"]) == (b"b", 7)
+
+
+def test_a_task_that_changes_its_tokens_is_shown_decoded(text_task, letters):
+    def hide(dataset, sequence_length):
+        length = sequence_length["inputs"]
+        return dataset.map(lambda example: {"targets": example["targets"][:length][::-1]})
+
+    task = registry.get_task(text_task("one", ["xyz"], token_preprocessors=[hide]), letters)
+    (example,) = registry.text_examples(task, "train")
+    assert (example["inputs"], example["targets"].strip()) == ("", "zyx")
+
+
+def test_the_default_split_is_the_first_that_is_really_there(tmp_path):
+    patterns = {"train": "train.txt", "test": "test.txt", "validation": "dev-*.txt"}
+    source = seqio.TextLineDataSource({split: str(tmp_path / name) for split, name in patterns.items()})
+    task = seqio.Task("one", source, DEFAULT_OUTPUT_FEATURES)
+    with pytest.raises(InputError, match=r"no files for its split 'validation' .*dev-\*.txt"):
+        registry.default_split(task)
+    for split in "train", "test":
+        (tmp_path / patterns[split]).write_text("a\n")
+        assert registry.default_split(task) == split
+
+
+def test_an_unknown_split_names_the_known_ones(text_task):
+    text_task("one", ["a"])
+    with pytest.raises(InputError, match=r"no split 'trian'. Did you mean 'train'\? It has: train"):
+        registry.text_examples("one", "trian")
+
+
+def test_a_generators_own_message_comes_through():
+    def rows():
+        yield {"inputs": "a", "targets": "b"}
+        raise InputError("rows.tsv, line 2: 3 fields.")
+
+    def read(split, shuffle_files):
+        spec = dict.fromkeys(["inputs", "targets"], tf.TensorSpec([], tf.string))
+        return tf.data.Dataset.from_generator(rows, output_signature=spec)
+
+    registry.add_task("one", source=seqio.FunctionDataSource(read, ["train"]), preprocessors=[])
+    with pytest.raises(InputError, match=r"^rows.tsv, line 2: 3 fields.$"):
+        list(registry.text_examples("one", "train"))
+
+
+def test_a_source_of_unknown_size_is_counted_once(text_task, letters, tmp_path):
+    task = text_task("one", ["a"] * 30, ["b"] * 12)
+    assert registry.num_examples(task, "train", limit=5) == 5
+    assert registry.num_examples(task, "train") == 42
+    (tmp_path / "one-0.txt").unlink()
+    assert registry.num_examples(registry.get_task(task, letters), "train") == 42
+
+
+def test_the_size_is_what_the_steps_leave(id_task):
+    id_task("one", 30, steps=[lambda dataset: dataset.filter(lambda example: example["targets"][0] < 17)])
+    id_task("two", 30)
+    id_task("held_out", 30, splits=["validation"])
+    assert registry.num_examples("one", "train") == 7
+    assert registry.num_examples(registry.make_mixture("all", ["one", "two", "held_out"]), "train") == 37
