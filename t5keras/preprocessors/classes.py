@@ -1,0 +1,67 @@
+"""Classification and regression as text: the target is a label's name, or a number."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import seqio
+import tensorflow as tf
+
+from t5keras.text.template import Template
+
+UNLABELLED = "<unk>"  # The target of an example whose answer is kept secret.
+
+
+@seqio.map_over_dataset
+def classify(example: Mapping[str, Any], template: str, labels: Sequence[str]) -> dict[str, Any]:
+    """Fills a template, and names the class at the index `label`. `idx` is kept, if there is one.
+
+    With the template `sst2 sentence: {sentence}` and the labels `("negative", "positive")`,
+    `{"sentence": "fun", "label": 1}` gives the inputs `sst2 sentence: fun` and the targets `positive`.
+    """
+    inputs = Template(template).render_tf(example)
+    return {"inputs": inputs, "targets": _name(example["label"], labels), **indices(example)}
+
+
+@seqio.map_over_dataset
+def glue(
+    example: Mapping[str, Any],
+    benchmark_name: str,
+    label_names: Sequence[str],
+    feature_names: Sequence[str] | None = None,
+    id_key: str | None = "idx",
+) -> dict[str, Any]:
+    """Like `classify`, with the inputs `<benchmark_name> <feature>: <text> <feature>: <text> ...`.
+
+    Args:
+        example: Text features, and `label`.
+        benchmark_name: The first word. With `multirc`, that data set's HTML tags are removed.
+        label_names: The classes in order.
+        feature_names: The features in order. By default all but `label` and `idx`, sorted.
+        id_key: The feature to keep as `idx`, if any.
+    """
+    names = feature_names or sorted(example.keys() - {"label", "idx"})
+    fields = [part for name in names for part in (f"{name}:", example[name])]
+    inputs = tf.strings.join([benchmark_name, *fields], " ")
+    if benchmark_name == "multirc":
+        inputs = tf.strings.regex_replace(tf.strings.regex_replace(inputs, "<br>", " "), "</?b>", "")
+    kept = indices({"idx": example[id_key]}) if id_key else {}
+    return {"inputs": inputs, "targets": _name(example["label"], label_names), **kept}
+
+
+@seqio.map_over_dataset
+def stsb(example: Mapping[str, Any]) -> dict[str, Any]:
+    """Writes the similarity of two sentences to the nearest 0.2: 3.25 gives `3.2`, and 2.57 gives `2.6`."""
+    inputs = Template("stsb sentence1: {sentence1} sentence2: {sentence2}").render_tf(example)
+    score = tf.strings.as_string(tf.round(5 * example["label"]) / 5, precision=1)
+    return {"inputs": inputs, "targets": tf.where(example["label"] < 0, UNLABELLED, score), **indices(example)}
+
+
+def indices(example: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns an example's `idx`, or its `idx/question` and the like: seqio's features cannot be nested."""
+    if isinstance(example.get("idx"), Mapping):
+        return {f"idx/{name}": index for name, index in example["idx"].items()}
+    return {"idx": example["idx"]} if "idx" in example else {}
+
+
+def _name(label: tf.Tensor, names: Sequence[str]) -> tf.Tensor:
+    return tf.gather([UNLABELLED, *names], label + 1)
