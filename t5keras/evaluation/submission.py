@@ -17,7 +17,7 @@ class Form(NamedTuple):
 
     file: str
     labels: Sequence[str | int] = ()
-    index: str = "idx"
+    numbered_by: str = "idx"
 
 
 _BITS = (0, 1)
@@ -42,7 +42,7 @@ FORMS = {
     "super_glue_cb_v102": Form("CB.jsonl", ("entailment", "contradiction", "neutral")),
     "super_glue_copa_v102": Form("COPA.jsonl", _BITS),
     "super_glue_multirc_v102": _MULTIRC,
-    "super_glue_record_v102": Form("ReCoRD.jsonl", index="idx/query"),
+    "super_glue_record_v102": Form("ReCoRD.jsonl", numbered_by="idx/query"),
     "super_glue_rte_v102": Form("RTE.jsonl", _ENTAILMENT),
     "super_glue_wic_v102": Form("WiC.jsonl", ("false", "true")),
     "super_glue_wsc_v102_simple_eval": Form("WSC.jsonl", ("False", "True")),
@@ -109,7 +109,7 @@ def _lines(form: Form, examples: Sequence[Prediction], labels: Sequence[Any]) ->
         return
     # TFDS shuffles the examples, and ReCoRD repeats a query for each of its answers.
     rows = sorted(
-        {int(e.fields[form.index]): label for e, label in zip(examples, labels, strict=True)}.items()
+        {int(e.fields[form.numbered_by]): label for e, label in zip(examples, labels, strict=True)}.items()
     )
     if form.file.endswith(".tsv"):
         yield "index\tprediction"

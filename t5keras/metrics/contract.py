@@ -36,7 +36,8 @@ def names_of(metric_fn: Callable[..., Any]) -> tuple[str, ...]:
     """Returns the keys that a metric reports, or the function's own name if it declares none."""
     options: dict[str, Any] = {}
     while isinstance(metric_fn, functools.partial):
-        metric_fn, options = metric_fn.func, {**metric_fn.keywords, **options}
+        options = {**metric_fn.keywords, **options}
+        metric_fn = metric_fn.func
     if hasattr(metric_fn, "reported_names"):
         return tuple(metric_fn.reported_names(**options))
     return (getattr(metric_fn, "__name__", type(metric_fn).__name__),)

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -109,3 +110,10 @@ def test_fit_logs_each_epoch_and_saves_the_weights_of_the_best(tmp_path):
     assert history.history["colours/luck"] == [1, 3, 2]
     assert json.loads((tmp_path / "best/colours/best.json").read_text())["step"] == 4
     np.testing.assert_array_equal(tiny.weights(T5.from_preset(tmp_path / "best/colours")), weights[1])
+
+
+def test_only_the_chief_of_several_workers_writes(tmp_path):
+    model = Scripted(PAIRS)
+    model.distribute_strategy = SimpleNamespace(extended=SimpleNamespace(should_checkpoint=False))
+    assert attached(model, colours(), tmp_path).evaluate(1)["colours/score"] == 100
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,129 @@
+"""The command around a model whose answers the tests dictate."""
+
+import json
+
+import pytest
+
+import t5keras
+from t5keras import metrics
+from t5keras.cli.main import main
+from t5keras.data.strings import TextEncoder
+from t5keras.settings import Settings
+from tests import tiny
+from tests.evaluation.stand_ins import PAIRS, Scripted, registered, task
+
+
+class Loadable(Scripted):
+    loads, template = 0, None
+
+    def from_preset(self, name, dtype=None):
+        self.loads += 1
+        return self
+
+    def text_encoder(self):
+        return TextEncoder(self.tokenizer, Settings(template=self.template and self.template.text))
+
+    def generate(self, inputs, **options):
+        return self.tokenizer.decode_batch(self.generate_ids(self.text_encoder().inputs(inputs), **options))
+
+
+@pytest.fixture
+def model(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(vars(t5keras), "T5", Loadable(PAIRS[:3]))
+    (tmp_path / "things.csv").write_text("thing,target\nsky,blue\ncoal,black\n")
+    yield t5keras.T5
+    t5keras.set_data_dir(None)
+
+
+@pytest.fixture
+def evaluate(model, capsys):
+    def run(*words):
+        status = main(["evaluate", "--model", "t5-small", *map(str, words)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def test_a_file_is_scored_by_the_chosen_metrics(evaluate, tmp_path):
+    words = ["--file", "things.csv", "--template", "{thing}:"]
+    status, out, _ = evaluate(*words, "--metric", "exact-match,macro_f1", "--json", "--predictions", "out")
+    assert (status, json.loads(out)) == (0, {"things.csv": {"exact_match": 50, "macro_f1": 50}})
+    assert lines(tmp_path / "out")[1] == {"inputs": "coal:", "targets": "black", "prediction": "no idea"}
+    assert evaluate(*words, "--limit", 1)[1].splitlines()[1].split() == [
+        "things.csv",
+        "1",
+        "exact_match",
+        "100.00",
+    ]
+
+
+def test_the_models_own_template_names_the_columns(evaluate):
+    saved = tiny.text_model()
+    saved.template = "{thing}:"
+    saved.save_to_preset("saved")
+    assert evaluate("--model", "saved", "--file", "things.csv", "--json")[1] == (
+        '{"things.csv": {"exact_match": 50.0}}\n'
+    )
+
+
+def test_a_mixtures_predictions_name_their_task(evaluate, model, tmp_path):
+    undefined = task("b", metric_fns=[lambda targets, predictions: {"odd": float("nan")}])
+    with registered(task("a", metric_fns=[metrics.accuracy]), undefined, mixture="both"):
+        status, out, _ = evaluate("--task", "both", "--json", "--predictions", "p.jsonl", "--num-beams", 4)
+    assert (status, json.loads(out)) == (0, {"a": {"accuracy": 75}, "b": {"odd": None}})
+    assert lines(tmp_path / "p.jsonl")[4] == {
+        "task": "b",
+        "inputs": "sky:",
+        "targets": "blue",
+        "prediction": "blue",
+    }
+    assert model.calls[0][1]["num_beams"] == 4
+
+
+def test_a_test_split_gives_a_submission_and_no_score(evaluate, model, tmp_path):
+    (tmp_path / "data/glue/RTE").mkdir(parents=True)
+    (tmp_path / "data/glue/RTE/test.tsv").write_text("index\tsentence1\tsentence2\n0\tYes.\tNo.\n")
+    model.answers = {"rte sentence1: Yes. sentence2: No.": "not_entailment"}
+    words = ["--task", "glue_v002_proportional", "--data-dir", "data", "--split", "test"]
+    status, out, err = evaluate(*words, "--json", "--submission", "upload")
+    assert (status, json.loads(out)) == (0, {"glue_rte_v002": {}})
+    assert (tmp_path / "upload/RTE.tsv").read_text() == "index\tprediction\n0\tnot_entailment\n"
+    assert "glue_cola_v002 is left out" in err
+    assert "A whole submission also needs glue_cola_v002" in err
+
+
+def test_a_whole_benchmark_gets_its_average_and_its_files(evaluate, model, shared, tmp_path):
+    words = ["--task", "super_glue_v102_proportional", "--data-dir", shared / "data", "--limit", 2]
+    status, out, err = evaluate(*words, "--json", "--submission", "upload")
+    found = json.loads(out)
+    average = found.pop("super_glue")["average"]
+    assert (status, len(found), len(list((tmp_path / "upload").iterdir()))) == (0, 8, 8)
+    assert average == pytest.approx(sum(sum(each.values()) / len(each) for each in found.values()) / 8)
+    assert "use --split test" in err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "either --task or --file"),
+        ("--task glue_rte_v002 --metric bleu", "--metric goes with --file"),
+        ("--file things.csv --split test", "--split goes with --task"),
+        ("--file things.csv --metric blue", "Did you mean 'bleu'"),
+        ("--file things.csv --limit 0", "--limit must be"),
+        ("--file things.csv --predictions ./things.csv", "is the input"),
+        ("--file things.csv --predictions nowhere/p.jsonl", "there is no folder"),
+        ("--file thing.csv", "no such file"),
+        ("--task glue_rte_v02", "Did you mean 'glue_rte_v002'"),
+        ("--task glue_rte_v002 --split dev", "has no split 'dev'"),
+        ("--task glue_rte_v002 --data-dir .", "dev.tsv"),
+    ],
+)
+def test_bad_input_is_refused_before_the_model_loads(evaluate, model, words, message):
+    status, out, err = evaluate(*words.split())
+    assert (status, out, model.loads) == (2, "", 0)
+    assert message in err
