@@ -12,7 +12,7 @@ from t5keras.data.reads_text import ReadsText
 from t5keras.data.strings import as_list, pad
 from t5keras.errors import InputError
 from t5keras.layers import Embedding, Stack, fully_visible_mask
-from t5keras.layers.base import Tensor, blank_weights
+from t5keras.layers.base import FixedPolicy, Tensor, blank_weights
 from t5keras.models.weights import named_weights
 from t5keras.presets import keras_config
 from t5keras.presets.load import open_preset
@@ -21,7 +21,7 @@ from t5keras.text.tokenizer import Tokenizer
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
-class T5Encoder(ReadsText, keras.Model):
+class T5Encoder(ReadsText, FixedPolicy, keras.Model):
     """Turns token ids `[batch, length]`, padded with 0, into vectors `[batch, length, d_model]`.
 
     ```python
@@ -47,10 +47,10 @@ class T5Encoder(ReadsText, keras.Model):
         if not config.has_encoder:
             raise InputError(f"The {config.architecture} architecture has no encoder.")
         self.config = config
-        inherited = {"dtype": self.dtype_policy, "trainable": self.trainable}
-        self.embedding = Embedding(config, name="embedding", **inherited)
-        self.stack = Stack(config, config.num_layers, name="encoder", **inherited)
+        self.embedding = Embedding(config, name="embedding", dtype=self.dtype_policy)
+        self.stack = Stack(config, config.num_layers, name="encoder", dtype=self.dtype_policy)
         self.build()
+        self.trainable = self.trainable  # Keras hands the flag down only when it is assigned.
 
     def build(self, _: Any = None) -> None:
         if not self.stack.built:
@@ -65,7 +65,7 @@ class T5Encoder(ReadsText, keras.Model):
         source.check(only_encoder=not shared)
         with blank_weights():
             model = cls(source.config, source.tokenizer, source.settings, dtype=dtype, **kwargs)
-        weights = named_weights(model, model.embedding)
+        weights = model.named_weights()
         if not shared:
             source.load_into(weights, only_encoder=True)
             return model
@@ -73,6 +73,9 @@ class T5Encoder(ReadsText, keras.Model):
             if (weight := weights.get(name.replace("decoder/", "encoder/"))) is not None:
                 weight.assign(tensor)
         return model
+
+    def named_weights(self) -> dict[str, keras.Variable]:
+        return named_weights(self, self.embedding)
 
     def tokenize(self, texts: Any) -> np.ndarray:
         """Returns padded ids for a list of strings, under the model's template and input length."""
@@ -97,7 +100,7 @@ class T5Encoder(ReadsText, keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "T5Encoder":
-        return cls(**keras_config.to_arguments(config))
+        return keras_config.from_config(cls, config)
 
 
 def _tokens(inputs: Any) -> Tensor:

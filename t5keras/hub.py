@@ -10,7 +10,7 @@ import sys
 import warnings
 from typing import Any
 
-from t5keras import storage
+from t5keras import checkpoint_folders, storage
 from t5keras.errors import InputError, suggest
 from t5keras.released import RELEASES, Release
 
@@ -172,7 +172,9 @@ def locate(preset: storage.Path) -> Source:
         return _Repository(name, RELEASES[name].repository)
     path = os.path.expanduser(name)
     if storage.is_folder(path):
-        return _Folder(path)
+        if storage.is_file(os.path.join(path, CONFIG_FILE)):
+            return _Folder(path)
+        return _Folder(checkpoint_folders.latest(path) or path)  # A run that has not finished.
     if storage.exists(path):
         raise InputError(f"{name} is a file. A preset is the folder that holds {CONFIG_FILE}.")
     hint = suggest(name, RELEASES)

@@ -10,14 +10,14 @@ import numpy as np
 from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.data import features
-from t5keras.data.batches import Batcher, InMemory
+from t5keras.data.batches import Batcher, InMemory, validation_parts
 from t5keras.data.reads_text import ReadsText
-from t5keras.data.strings import as_list, checked_ids, is_one_example
+from t5keras.data.strings import as_list, checked_ids
 from t5keras.decoding.search import EOS
 from t5keras.errors import InputError
 from t5keras.inference.generator import Generator
 from t5keras.inference.scorer import Scorer
-from t5keras.layers.base import Tensor, blank_weights
+from t5keras.layers.base import FixedPolicy, Tensor, blank_weights
 from t5keras.models.backbone import Backbone
 from t5keras.models.vocabulary import add_rows
 from t5keras.presets import keras_config
@@ -30,7 +30,7 @@ from t5keras.training.token_model import TokenModel
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
-class T5(ReadsText, TokenModel):
+class T5(ReadsText, FixedPolicy, TokenModel):
     """A T5 model with its tokenizer, compiled and ready to `fit`.
 
     ```python
@@ -58,8 +58,9 @@ class T5(ReadsText, TokenModel):
     ) -> None:
         super().__init__(**kwargs)
         self._take_text(config, tokenizer, settings)
-        self.backbone = Backbone(config, name="backbone", dtype=self.dtype_policy, trainable=self.trainable)
+        self.backbone = Backbone(config, name="backbone", dtype=self.dtype_policy)
         self.build()
+        self.trainable = self.trainable  # Keras hands the flag down only when it is assigned.
         self.compile()
         self._forget_traces()
 
@@ -90,7 +91,7 @@ class T5(ReadsText, TokenModel):
         source.check()
         with blank_weights():
             model = cls(config, source.tokenizer, source.settings, dtype=dtype)
-        source.load_into(model.backbone.named_weights())
+        source.load_into(model.named_weights())
         return model
 
     def save_to_preset(self, folder: storage.Path, **options: Any) -> None:
@@ -102,6 +103,21 @@ class T5(ReadsText, TokenModel):
     @property
     def config(self) -> T5Config:
         return self.backbone.config
+
+    def named_weights(self) -> dict[str, keras.Variable]:
+        """Returns the weights under the names of `T5Config.weight_shapes`."""
+        return self.backbone.named_weights()
+
+    @property
+    def recompute(self) -> bool:
+        """Whether training runs each block again for its gradient: less memory, for a third more time."""
+        return bool(self.backbone.decoder.recompute)
+
+    @recompute.setter
+    def recompute(self, value: bool) -> None:
+        for stack in filter(None, (self.backbone.encoder, self.backbone.decoder)):
+            stack.recompute = value
+        self.train_function = None
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
         if not isinstance(inputs, Mapping):
@@ -128,7 +144,7 @@ class T5(ReadsText, TokenModel):
         validation_batch_size: int | None = None,
         **kwargs: Any,
     ) -> keras.callbacks.History:
-        """Keras's `fit`, on lists of strings, or a `tf.data.Dataset` of strings or of seqio's features.
+        """Keras's `fit`, on lists of strings, a seqio task, or a data set of strings or of seqio's features.
 
         `batch_size` counts examples. A data set that is batched keeps its batches, and every data set its
         order. With `steps_per_epoch`, lists repeat as often as needed.
@@ -136,23 +152,26 @@ class T5(ReadsText, TokenModel):
         if kwargs.pop("class_weight", None) is not None:
             raise InputError("T5's targets are text, not classes. Weigh examples with sample_weight instead.")
         batcher = Batcher(self.config, self.text_encoder, few_shapes=self.jit_compile)
+        seed = random.getrandbits(31) if shuffle else None  # Follows `keras.utils.set_random_seed`.
+        repeat = kwargs.get("steps_per_epoch") is not None
         with cuts.collect():
-            train, held_out = batcher.read(x, y, sample_weight), None
+            train, held_out = (
+                batcher.read(self._examples_of(x, "train", seed, repeat), y, sample_weight),
+                None,
+            )
             if validation_data is not None:
-                parts = validation_data if isinstance(validation_data, tuple | list) else [validation_data]
-                held_out = batcher.read(*parts)
+                held_out = batcher.read(*validation_parts(self._examples_of(validation_data)))
             elif validation_split:
                 if not isinstance(train, InMemory):
                     raise InputError(
                         "validation_split cannot divide a data set. Pass validation_data instead."
                     )
                 train, held_out = train.split(validation_split)
-        seed = random.getrandbits(31) if shuffle else None  # Follows `keras.utils.set_random_seed`.
         if not isinstance(callbacks, keras.callbacks.CallbackList):
             notices = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: batcher.report_cuts())
             callbacks = [*keras.tree.flatten(callbacks or []), notices]
         history = super().fit(
-            batcher.batches(train, batch_size, seed, repeat=kwargs.get("steps_per_epoch") is not None),
+            batcher.batches(train, batch_size, seed, repeat),
             validation_data=None
             if held_out is None
             else batcher.batches(held_out, validation_batch_size or batch_size),
@@ -179,10 +198,23 @@ class T5(ReadsText, TokenModel):
             return super().evaluate(x, verbose=verbose, **kwargs)
         batcher = Batcher(self.config, self.text_encoder, few_shapes=self.jit_compile)
         logs = super().evaluate(
-            batcher.batches(batcher.read(x, y, sample_weight), batch_size), verbose=verbose, **kwargs
+            batcher.batches(batcher.read(self._examples_of(x), y, sample_weight), batch_size),
+            verbose=verbose,
+            **kwargs,
         )
         batcher.report_cuts()
         return logs
+
+    def predict(
+        self, x: Any, batch_size: int | None = None, verbose: int | str = "auto", **kwargs: Any
+    ) -> Any:
+        """Keras's `predict`: logits for features, and for text an array of what `generate` gives."""
+        spec = getattr(x, "element_spec", x)
+        if not features.are_features(spec):
+            return np.array(self.generate(x, batch_size=batch_size, verbose=verbose), object)
+        if spec is not x and next(iter(spec.values())).shape.rank == 1:
+            x = x.padded_batch(batch_size or 32)
+        return super().predict(x, batch_size=batch_size, verbose=verbose, **kwargs)
 
     def generate(
         self,
@@ -203,8 +235,9 @@ class T5(ReadsText, TokenModel):
             **options: `max_length`, `num_beams`, `length_penalty`, `temperature`, `top_k` and `top_p`.
                 Those not given come from `model.decoding`.
         """
-        encoder, single = self.text_encoder(), is_one_example(inputs)
-        ids = encoder.inputs([inputs] if single else as_list(inputs, "inputs"))
+        encoder = self.text_encoder()
+        examples, single = encoder.examples(inputs)
+        ids = encoder.inputs(examples)
         outputs = self.generate_ids(ids, seed=seed, batch_size=batch_size, verbose=verbose, **options)
         texts = encoder.tokenizer.decode_batch(outputs)
         return texts[0] if single else texts
@@ -233,6 +266,19 @@ class T5(ReadsText, TokenModel):
             self._ids(inputs, "inputs"), self._ids(targets, "targets"), batch_size, verbose
         )
 
+    def _examples_of(
+        self, x: Any, split: str | None = None, seed: int | None = None, repeat: bool = False
+    ) -> Any:
+        """Reads a seqio task or mixture, by default its validation split. Anything else passes through."""
+        if not (hasattr(x, "get_dataset") and hasattr(x, "output_features")):
+            return x
+        from t5keras import registry
+
+        task = registry.get_task(x, self.text_encoder().tokenizer)
+        options = {"input_length": self.input_length, "target_length": self.target_length, "seed": seed or 0}
+        split = split or registry.default_split(task)
+        return registry.training_examples(task, split, **options, repeat=repeat, shuffle=seed is not None)
+
     def _ids(self, rows: Any, name: str) -> list[list[int]]:
         return checked_ids(rows, name, self.config.vocab_size, needs_tokens=self.config.has_encoder)
 
@@ -240,9 +286,12 @@ class T5(ReadsText, TokenModel):
         self, inputs: Any, targets: Any, *, batch_size: int | None = None, verbose: int | str = "auto"
     ) -> Any:
         """Returns each target's summed log-likelihood, EOS included: an array, or a float for one pair."""
-        if is_one_example(inputs):
-            return float(self.score([inputs], [targets], verbose=0)[0])
-        return self._scorer.score(*self.text_encoder().pairs(inputs, targets), batch_size, verbose)
+        encoder = self.text_encoder()
+        examples, single = encoder.examples(inputs)
+        scores = self._scorer.score(
+            *encoder.pairs(examples, [targets] if single else targets), batch_size, verbose
+        )
+        return float(scores[0]) if single else scores
 
     def classify(
         self,
@@ -253,15 +302,13 @@ class T5(ReadsText, TokenModel):
         verbose: int | str = "auto",
     ) -> np.ndarray:
         """Returns the softmax of the labels' scores, `[inputs, labels]`, or `[labels]` for one input."""
-        if is_one_example(inputs):
-            return self.classify([inputs], labels, verbose=0)[0]
         encoder = self.text_encoder()
+        examples, single = encoder.examples(inputs)
         label_ids = encoder.labels(as_list(labels, "labels"))
-        scores = self._scorer.score_each(
-            encoder.inputs(as_list(inputs, "inputs")), label_ids, batch_size, verbose
-        )
+        scores = self._scorer.score_each(encoder.inputs(examples), label_ids, batch_size, verbose)
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        probabilities = odds / odds.sum(axis=1, keepdims=True)
+        return probabilities[0] if single else probabilities
 
     def add_tokens(self, tokens: Sequence[str]) -> None:
         """Adds tokens, such as `{` and `}`, that would otherwise be `<unk>`. They need fine-tuning.
@@ -273,7 +320,7 @@ class T5(ReadsText, TokenModel):
         if new.vocab_size > old.vocab_size:
             with self.distribute_strategy.scope():
                 if add_rows(self.backbone, old.vocab_size, new.vocab_size):
-                    self.compile(**keras.saving.deserialize_keras_object(self.get_compile_config()))
+                    self._restart_optimizer()
         self.tokenizer = new
         self._forget_traces()
 
@@ -290,4 +337,4 @@ class T5(ReadsText, TokenModel):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "T5":
-        return cls(**keras_config.to_arguments(config))
+        return keras_config.from_config(cls, config)

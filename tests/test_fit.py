@@ -123,6 +123,30 @@ def test_sample_weights_scale_whole_examples(model):
     assert loss == pytest.approx(loss_of(model, [X[0], *X[:2]], [Y[0], *Y[:2]]), abs=1e-4)
 
 
+def test_weights_of_examples_and_left_padding_mean_the_same_in_every_form(model):
+    batch, weights = (
+        tiny.batch(model.config, *map(model.tokenizer.encode_batch, (X, Y))),
+        [2.0, 1, 0, 0, 3, 0],
+    )
+    inputs = {"encoder_input_tokens": np.pad(batch["encoder_input_tokens"], ((0, 0), (5, 0)))}
+    dataset = tf.data.Dataset.from_tensor_slices((inputs, batch["decoder_target_tokens"], weights))
+    expected = model.evaluate(X, Y, sample_weight=weights, verbose=0)
+    assert model.evaluate(dataset, batch_size=4, verbose=0) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*reached the limit")
+def test_predict_gives_text_for_text_and_logits_for_features(model):
+    model.decoding = model.decoding.replace(max_length=3)
+    assert (
+        model.predict(np.array(X)).tolist()
+        == model.generate(strings().map(lambda x, _: x))
+        == model.generate(X)
+    )
+    assert model.predict(converted(pack=False), verbose=0).shape == (6, 24, 32128)
+    with pytest.raises(InputError, match="For text, use fit"):
+        model.test_on_batch(X, Y)
+
+
 def test_the_template_applies_to_lists_columns_and_data_sets(model):
     expected = loss_of(model, [f"say: {x} as: {y}" for x, y in zip(X, Y, strict=True)])
     model.template = "say: {text} as: {hint}"
@@ -168,6 +192,8 @@ def test_unknown_characters_in_a_data_set_are_reported():
         ((X, Y), {"class_weight": {0: 1}}, "sample_weight"),
         ((strings(X, list(range(6))),), {}, "must both be strings"),
         ((tf.data.Dataset.from_tensor_slices(X),), {}, r"must hold \(input, target\)"),
+        ((X, Y), {"validation_data": list(zip(X[:2], Y[:2], strict=True))}, "not a list of pairs"),
+        ((strings().batch(32, drop_remainder=True),), {}, "has no examples"),
         ((strings(),), {"validation_split": 0.5}, "cannot divide a data set"),
     ],
 )

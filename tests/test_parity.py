@@ -28,10 +28,15 @@ def load_peer(name):
 def peer_generate(peer, texts, max_length):
     model, tokenizer = peer
     order, outputs = np.argsort([len(text) for text in texts]), {}
+
+    def decode(ids):
+        text = tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+        return text.replace("<pad>", "").replace("</s>", "").replace("<unk>", " ⁇ ").strip()
+
     for indices in np.array_split(order, -(-len(texts) // 25)):
         inputs = tokenizer([texts[index] for index in indices], padding=True, return_tensors="pt")
         ids = model.generate(**inputs, max_new_tokens=max_length, num_beams=1, do_sample=False)
-        outputs.update(zip(indices, tiny.tokenizer().decode_batch(ids[:, 1:].tolist()), strict=True))
+        outputs.update(zip(indices, map(decode, ids), strict=True))
     return [outputs[index] for index in range(len(texts))]
 
 
@@ -84,7 +89,7 @@ def test_logits_and_gradients_are_the_same(pair, sentences):
 def test_greedy_text_is_the_same(pair, sentences):
     model, peer = pair
     ours, theirs = model.generate(sentences[0], max_length=96), peer_generate(peer, sentences[0], 96)
-    assert np.mean(np.equal(ours, theirs)) >= 0.99
+    assert np.mean([one.split() == other.split() for one, other in zip(ours, theirs, strict=True)]) >= 0.99
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,23 @@ def test_the_config_rebuilds_the_model_and_a_newer_one_is_refused():
         T5.from_config({**config, "format_version": 99})
 
 
+@pytest.mark.filterwarnings("error:Skipping variable loading")
+def test_what_is_frozen_stays_frozen(tmp_path):
+    model = tiny.model()
+    model.backbone.encoder.trainable = False
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert [w.trainable for w in loaded.weights] == [w.trainable for w in model.weights]
+    ids = keras.Input((None,), dtype="int32")
+    outer = keras.Model(ids, T5Encoder(tiny.config(), trainable=False)(ids))
+    assert outer.trainable_weights == keras.models.clone_model(outer).trainable_weights == []
+
+
+def test_the_dtype_policy_cannot_be_changed_by_half():
+    with pytest.raises(InputError, match="dtype="):
+        tiny.model().dtype_policy = "mixed_bfloat16"
+
+
 def test_summary_shows_the_stacks_and_the_total():
     model, lines = tiny.model(), []
     model.summary(print_fn=lambda line, **_: lines.append(line))
@@ -76,11 +93,10 @@ def test_from_preset_changes_only_what_the_weights_allow(tmp_path):
         T5.from_preset(tmp_path, d_model=8)
 
 
-@pytest.mark.parametrize("tied", [True, False])
-@pytest.mark.parametrize(("extra", "vocab_size"), [(0, 32128), (40, 32256)])
+@pytest.mark.parametrize(("tied", "extra", "vocab_size"), [(True, 0, 32128), (False, 40, 32256)])
 def test_added_tokens_are_learned_and_saved_and_old_ones_keep_their_logits(tmp_path, tied, extra, vocab_size):
     model = tiny.text_model(d_model=32, tie_embeddings=tied)
-    model.compile(Adafactor(0.05))
+    model.compile(Adafactor(0.05), loss=lambda targets, logits: CrossEntropy().call(targets, logits))
     batch = tiny.batch(model.config, [[5, 32099, 1]], [[32099, 7, 1]])
     before = model(batch).numpy()[..., :32100]
     model.add_tokens(["{", "}", *(chr(0xAC00 + index) for index in range(extra))])

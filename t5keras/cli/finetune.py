@@ -1,12 +1,32 @@
-"""Fine-tune a model on a file of inputs and targets."""
+"""Fine-tune a model on a file of inputs and targets, or on a task."""
 
 import argparse
-import dataclasses
+import os
+import re
 import sys
+import typing
+from typing import Any
 
-from t5keras.cli.file_options import add_file_options, chosen_template
-from t5keras.experiments.recipe import DTYPES, Recipe
-from t5keras.text.template import Template
+from t5keras.cli.file_options import add_file_options
+from t5keras.cli.task_options import add_import_option
+from t5keras.cli.train import add_run_options
+from t5keras.errors import InputError
+from t5keras.experiments import schema
+
+if typing.TYPE_CHECKING:
+    from t5keras.experiments.plan import Plan
+    from t5keras.experiments.train import Outcome
+
+# Each flag sets the experiment's key of the same name.
+_FLAGS = {
+    "model": ["add_tokens"],
+    "data": [
+        *("task", "data_dir", "train", "validation", "validation_fraction", "prefix", "template"),
+        *("input_column", "target_column", "input_length", "target_length", "batch_size"),
+    ],
+    "trainer": ["epochs", "steps", "learning_rate", "dtype", "seed"],
+    "evaluation": ["metric"],
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,51 +34,96 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--model", required=True, metavar="M", help="t5-small or another release, hf://owner/name or a folder"
     )
-    add("--train", required=True, metavar="FILE", help="the examples, as CSV, TSV or JSON Lines")
-    add("--model-dir", required=True, metavar="DIR", help="a new or empty folder to save the model to")
-    add("--overwrite", action="store_true", help="replace a model in that folder, once training succeeds")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--train", metavar="FILE", help="the examples, as CSV, TSV or JSON Lines")
+    source.add_argument("--task", metavar="NAME", help="or a task or mixture; see `t5keras tasks`")
+    add("--data-dir", metavar="DIR", help="the task's official files (default: prepared TFDS data)")
+    add_import_option(parser)
+    add_run_options(parser)
 
-    add = parser.add_argument_group("validation (reports exact match, and keeps the best epoch)").add_argument
-    add("--validation", metavar="FILE", help="examples to validate on")
+    add = parser.add_argument_group("validation (reports a score, and keeps the best epoch)").add_argument
+    add("--validation", metavar="FILE", help="examples to validate on; a task brings its own")
     add(
         "--validation-fraction", type=float, metavar="X", help="or the part of --train to hold out, as in 0.1"
     )
+    add("--metric", choices=typing.get_args(schema.Metric), help="for a file (default: exact_match)")
 
     add_file_options(parser)
 
     add = parser.add_argument_group("training").add_argument
     add("--epochs", type=int, metavar="N", help="passes over the examples (default: 3, or up to 20 if few)")
     add("--steps", type=int, metavar="N", help="or the number of batches to train on")
-    add("--batch-size", type=int, metavar="N", help=f"examples in a step (default: {Recipe.batch_size})")
-    add("--learning-rate", type=float, metavar="X", help=f"Adafactor's (default: {Recipe.learning_rate})")
+    add(
+        "--batch-size",
+        type=int,
+        metavar="N",
+        help=f"examples in a step (default: {schema.DEFAULT_BATCH_SIZE})",
+    )
+    add("--learning-rate", type=float, metavar="X", help="Adafactor's (default: 0.001)")
     add("--input-length", type=int, metavar="N", help="cut inputs to N tokens (default: the model's, or 512)")
     add("--target-length", type=int, metavar="N", help="the same for targets")
     add("--add-tokens", action="store_true", help="add the characters that the vocabulary lacks, such as { }")
-    add("--dtype", choices=DTYPES, help="the precision to compute in (default: float32)")
-    add("--seed", type=int, metavar="N", help=f"for the split, order and dropout (default: {Recipe.seed})")
+    add(
+        "--dtype",
+        choices=typing.get_args(schema.DType),
+        help="the precision to compute in (default: float32)",
+    )
+    add("--seed", type=int, metavar="N", help="for the split, order and dropout (default: 0)")
 
 
 def run(args: argparse.Namespace) -> None:
+    from t5keras.experiments.model_folder import check_model_folder
+    from t5keras.experiments.parsing import parse
     from t5keras.experiments.plan import make_plan
+    from t5keras.experiments.yaml_files import with_overrides
 
-    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Recipe)}
-    given["template"] = chosen_template(args)
-    plan = make_plan(Recipe(**{name: value for name, value in given.items() if value is not None}))
+    values: dict[str, Any] = {
+        part: {name: getattr(args, name) for name in names} for part, names in _FLAGS.items()
+    }
+    values["imports"] = args.imports
+    values["model"]["preset"] = args.model
+    values["trainer"].update(checkpoint_every=500, keep_checkpoints=1, log_every=10)
+    values["evaluation"].update(at_start=True, keep_best=True)
+    try:
+        plan = make_plan(parse(with_overrides(values, args.set)))
+        check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
+        _introduce(plan)
 
-    counts = f"{len(plan.train.inputs):,} examples"
-    if plan.validation:
-        counts += f", validating on {len(plan.validation.inputs):,}"
-    print(f"Fine-tuning {args.model} on {counts}. The first:", file=sys.stderr)
-    first = Template(plan.settings.template or "{text}").render(plan.train.inputs[0])
-    print(f"  {first!r:.200} -> {plan.train.targets[0]!r:.100}", file=sys.stderr)
+        from t5keras.experiments.train import train  # Only now, so that bad input fails without the wait.
+
+        _report(train(plan, args.model_dir, args.overwrite))
+    except InputError as error:
+        raise InputError(re.sub(r"(?<![\w/.])(\w+)\.(\w+)\b(?!\.\w)", _as_flag, str(error))) from None
+    print(f"Saved the model to {args.model_dir}")
+
+
+def _as_flag(key: re.Match) -> str:
+    return "--" + key[2].replace("_", "-") if key[2] in _FLAGS.get(key[1], ()) else key[0]
+
+
+def _introduce(plan: "Plan") -> None:
+    from t5keras.text.template import Template
+
+    if plan.train:
+        counts = f"{len(plan.train.inputs):,} examples"
+        if plan.validation:
+            counts += f", validating on {len(plan.validation.inputs):,}"
+        print(f"Fine-tuning {plan.experiment.model.preset} on {counts}. The first:", file=sys.stderr)
+        first = Template(plan.settings.template or "{text}").render(plan.train.inputs[0])
+        print(f"  {first!r:.200} -> {plan.train.targets[0]!r:.100}", file=sys.stderr)
     if plan.new_tokens:
         shown = " ".join(map(repr, plan.new_tokens[:20])) + (" ..." if len(plan.new_tokens) > 20 else "")
         print(f"Adding to the vocabulary ({len(plan.new_tokens):,}): {shown}", file=sys.stderr)
 
-    from t5keras.experiments.finetune import finetune  # Only now, so that bad input fails without the wait.
 
-    outcome = finetune(plan)
-    if outcome.best is not None:
-        print(f"Exact match before: {outcome.before:.1f}%")
-        print(f"Exact match after:  {outcome.best.exact_match:.1f}% (epoch {outcome.best.number})")
-    print(f"Saved the model to {args.model_dir}")
+def _report(outcome: "Outcome") -> None:
+    """Prints each score before training, and for the model that was saved."""
+    by_step = {record["step"]: record for record in outcome.records}
+    before, after = by_step.get(0, {}), by_step.get(outcome.step, {})
+    when = f"step {outcome.step}"
+    if outcome.steps_per_epoch:
+        when = f"epoch {-(-outcome.step // outcome.steps_per_epoch)}"
+    for name in (name for name in before if name in after and name not in ("step", "val_loss")):
+        title, unit = ("Exact match", "%") if name == "val_exact_match" else (name.removeprefix("val_"), "")
+        print(f"{title} before: {before[name]:.1f}{unit}")
+        print(f"{title} after:  {after[name]:.1f}{unit} ({when})")

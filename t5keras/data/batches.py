@@ -56,7 +56,7 @@ class Batcher:
                     "A data set brings its own targets and weights: leave out y and sample_weight."
                 )
             return x
-        if _are_features(x):
+        if features.are_features(x):
             return self._read_features(
                 dict(x) if y is None else {**x, "decoder_target_tokens": y}, sample_weight
             )
@@ -65,7 +65,7 @@ class Batcher:
                 "Targets are missing. Pass two lists of strings, inputs and targets; or a tf.data.Dataset of "
                 "(input, target) strings, or of seqio's model features."
             )
-        inputs, targets = (_ragged(ids) for ids in self._text_encoder().pairs(x, y))
+        inputs, targets = (ragged(ids) for ids in self._text_encoder().pairs(x, y))
         count = int(inputs.nrows())
         weights = _example_weights(sample_weight, count)
 
@@ -127,10 +127,10 @@ class Batcher:
 
     def _from_dataset(self, dataset: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
         spec = dataset.element_spec
-        if isinstance(spec, tuple) and len(spec) in (2, 3) and _are_features(spec[0]):
+        if isinstance(spec, tuple) and len(spec) in (2, 3) and features.are_features(spec[0]):
             names = ("decoder_target_tokens", "decoder_loss_weights")
             dataset = _map(dataset, lambda x, *rest: {**x, **dict(zip(names, rest, strict=False))})
-        if _are_features(dataset.element_spec):
+        if features.are_features(dataset.element_spec):
             return self._from_features(dataset, batch_size)
         if isinstance(spec, Mapping) and {"inputs", "targets"} <= spec.keys():
             dataset = _map(dataset, lambda example: (example["inputs"], example["targets"]))
@@ -176,8 +176,15 @@ def _map(dataset: tf.data.Dataset, function: Callable) -> tf.data.Dataset:
     return dataset.map(tf.autograph.experimental.do_not_convert(lambda *parts: function(*parts)))
 
 
-def _are_features(value: Any) -> bool:
-    return isinstance(value, Mapping) and any(name in value for name in features.NAMES)
+def validation_parts(data: Any) -> tuple:
+    """Returns the `x`, and any `y` and `sample_weight`, in Keras's `validation_data`."""
+    if not isinstance(data, tuple | list):
+        return (data,)
+    if not 1 <= len(data) <= 3 or (isinstance(data, list) and isinstance(data[0], tuple)):
+        raise InputError(
+            "validation_data must be (inputs, targets), not a list of pairs. Try tuple(zip(*pairs))."
+        )
+    return tuple(data)
 
 
 def _rank(spec: tf.TensorSpec, allowed: tuple[int, ...]) -> int:
@@ -189,7 +196,7 @@ def _rank(spec: tf.TensorSpec, allowed: tuple[int, ...]) -> int:
     return int(spec.shape.rank)
 
 
-def _ragged(sequences: list[list[int]]) -> tf.RaggedTensor:
+def ragged(sequences: list[list[int]]) -> tf.RaggedTensor:
     ids = np.fromiter((token for ids in sequences for token in ids), "int32")
     return tf.RaggedTensor.from_row_lengths(ids, np.array([len(ids) for ids in sequences], "int64"))
 

@@ -21,6 +21,10 @@ NAMES = (
 )
 
 
+def are_features(value: Any) -> bool:
+    return isinstance(value, Mapping) and any(name in value for name in NAMES)
+
+
 def lengths(tokens: tf.Tensor) -> tf.Tensor:
     """Returns the length of each row up to its last token: `[[5, 6, 1, 0], [7, 1, 0, 0]]` gives `[3, 2]`."""
     ends = tf.cast(tokens > 0, tf.int32) * tf.range(1, tf.shape(tokens)[-1] + 1)
@@ -80,6 +84,8 @@ def complete(batch: Mapping[str, tf.Tensor]) -> Features:
     features = {name: tf.maximum(tf.cast(batch[name], tf.int32), 0) for name in NAMES if name in batch}
     targets = features["decoder_target_tokens"]
     weights = tf.cast(batch.get("decoder_loss_weights", 1), tf.float32)
+    if weights.shape.rank == 1:  # One for each example.
+        weights = weights[:, None]
     features["decoder_loss_weights"] = weights * tf.cast(targets > 0, tf.float32)
     if "decoder_input_tokens" not in features:
         segments = features.get("decoder_segment_ids", tf.ones_like(targets))

@@ -1,5 +1,7 @@
 """Lays the examples of one batch side by side in a few rows, so that little of it is padding."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from t5keras.data.features import Features, lengths
@@ -18,9 +20,20 @@ def pack(batch: Features) -> Features:
     Targets `[[5, 6, 7, 1], [8, 1, 0, 0], [9, 1, 0, 0]]` might become `[[5, 6, 7, 1], [8, 1, 9, 1]]`, with
     segment ids `[[1, 1, 1, 1], [1, 1, 2, 2]]`.
     """
+    sizes = example_sizes(batch)
+    return place(batch, sizes, tf.unique(_choose_rows(sizes)).idx)
+
+
+def example_sizes(batch: Features) -> tf.Tensor:
+    """Returns `[examples, sides]`: the tokens for the encoder, if there is one, and for the decoder."""
+    return tf.maximum(
+        tf.stack([lengths(batch[name]) for name in _TOKENS.values() if name in batch], axis=1), 1
+    )
+
+
+def place(batch: Features, sizes: tf.Tensor, rows: tf.Tensor, row_lengths: Sequence[int] = ()) -> Features:
+    """Puts each example in its row. Rows have `row_lengths`, one for each side, or else the length needed."""
     sides = [side for side, name in _TOKENS.items() if name in batch]
-    sizes = tf.maximum(tf.stack([lengths(batch[_TOKENS[side]]) for side in sides], axis=1), 1)
-    rows = tf.unique(_choose_rows(sizes)).idx  # [examples]
     in_row = tf.one_hot(rows, tf.reduce_max(rows) + 1, dtype=tf.int32)  # [examples, rows]
     segments = tf.reduce_sum(tf.cumsum(in_row) * in_row, axis=1)
 
@@ -31,10 +44,12 @@ def pack(batch: Features) -> Features:
         source = tf.cast(tf.where(tf.sequence_mask(size)), tf.int32)  # (example, position) of each token
         example = source[:, 0]
         target = tf.stack([tf.gather(rows, example), tf.gather(ends - size, example) + source[:, 1]], axis=1)
-        shape = [tf.shape(in_row)[1], tf.reduce_max(ends)]
+        shape = [tf.shape(in_row)[1], row_lengths[index] if row_lengths else tf.reduce_max(ends)]
         packed[f"{side}_segment_ids"] = tf.scatter_nd(target, tf.gather(segments, example), shape)
         for name in (name for name in batch if name.startswith(side)):
             packed[name] = tf.scatter_nd(target, tf.gather_nd(batch[name], source), shape)
+    if "encoder" in sides:  # Padding may also stand before an input.
+        packed["encoder_segment_ids"] *= tf.sign(packed["encoder_input_tokens"])
     return packed
 
 
@@ -87,14 +102,14 @@ def _choose_rows(sizes: tf.Tensor) -> tf.Tensor:
     closed = tf.where(tf.sequence_mask(trials, width), 0.0, float("inf"))  # [trials, width]
     order = tf.argsort(tf.reduce_sum(sizes / totals, axis=1), direction="DESCENDING", stable=True)
 
-    def place(index: tf.Tensor, loads: tf.Tensor, choices: tf.TensorArray) -> tuple:
+    def add_next(index: tf.Tensor, loads: tf.Tensor, choices: tf.TensorArray) -> tuple:
         size = sizes[order[index]]
         row = tf.argmin(tf.reduce_max((loads + size) / totals, axis=2) + closed, axis=1, output_type=tf.int32)
         return index + 1, loads + tf.one_hot(row, width)[:, :, None] * size, choices.write(order[index], row)
 
     empty = tf.zeros([len(_ROW_FACTORS), width, sizes.shape[1]])
     choices = tf.TensorArray(tf.int32, count, element_shape=[len(_ROW_FACTORS)])
-    _, loads, choices = tf.while_loop(lambda index, *_: index < count, place, (0, empty, choices))
+    _, loads, choices = tf.while_loop(lambda index, *_: index < count, add_next, (0, empty, choices))
 
     def cost(rows: tf.Tensor, longest: tf.Tensor) -> tf.Tensor:
         return tf.cast(rows, tf.float32) * tf.reduce_sum(longest * (1 + longest / _ATTENTION_PARITY), axis=-1)

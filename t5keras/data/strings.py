@@ -24,6 +24,10 @@ def as_list(values: Any, name: str) -> list[Any]:
         if len({len(column) for column in columns}) > 1:
             raise InputError(f"The columns of {name} differ in length: {[len(c) for c in columns]}.")
         return [dict(zip(values, row, strict=True)) for row in zip(*columns, strict=True)]
+    if (
+        getattr(getattr(values, "element_spec", None), "dtype", None) == "string"
+    ):  # A data set, batched or not.
+        values = [text for part in values for text in np.ravel(np.array(part.numpy(), object))]
     if hasattr(values, "numpy"):
         values = values.numpy()
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
@@ -31,7 +35,7 @@ def as_list(values: Any, name: str) -> list[Any]:
     return [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values]
 
 
-def is_one_example(value: Any) -> bool:
+def _is_one_example(value: Any) -> bool:
     if isinstance(value, Mapping):
         return all(isinstance(field, str) or not isinstance(field, Iterable) for field in value.values())
     return isinstance(value, str)
@@ -70,6 +74,18 @@ class TextEncoder:
     @property
     def template(self) -> Template | None:
         return None if self.settings.template is None else Template(self.settings.template)
+
+    def examples(self, inputs: Any) -> tuple[list[Text], bool]:
+        """Returns the examples in `inputs`, and whether it is just one: a string, a dict or a table's row."""
+        template = self.template
+        if (
+            template
+            and hasattr(inputs, "to_dict")
+            and inputs.ndim == 1
+            and set(template.fields) <= set(inputs.index)
+        ):
+            inputs = inputs.to_dict()
+        return ([inputs], True) if _is_one_example(inputs) else (as_list(inputs, "inputs"), False)
 
     def inputs(self, examples: Sequence[Text]) -> list[list[int]]:
         template, texts = self.template, []

@@ -1,56 +1,142 @@
-"""Reads and checks all that a run is given. It is quick: it needs neither TensorFlow nor the weights."""
+"""Reads and checks what a run is given. It is quick: it needs neither TensorFlow nor the weights."""
 
 import dataclasses
+import math
+import os
+from typing import Any
 
+from t5keras import storage
+from t5keras.config import T5Config
 from t5keras.errors import InputError
-from t5keras.experiments.model_folder import check_model_folder
-from t5keras.experiments.recipe import Recipe
+from t5keras.experiments.schema import DEFAULT_BATCH_SIZE, Experiment, Model
 from t5keras.experiments.splits import Split, read_splits
 from t5keras.presets.load import open_preset
 from t5keras.settings import Settings
 from t5keras.text.template import Template
+from t5keras.text.tokenizer import Tokenizer
+from t5keras.text.tokenizer_files import MODEL_FILE
 
 _SHORTEST_LIMIT = 16
+# A small file needs more passes than a large one before the model has moved at all.
+_FEWEST_EPOCHS, _MOST_EPOCHS, _STEPS_WANTED = 3, 20, 150
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """A recipe with its examples, the settings to save with the model, and the tokens to add to it."""
+    """An experiment with its model's shape, vocabulary and settings, and the examples of its files.
 
-    recipe: Recipe
-    train: Split
-    validation: Split | None
-    settings: Settings
+    `config` and `tokenizer` are those before `new_tokens` are added.
+    """
+
+    experiment: Experiment
+    config: T5Config
+    tokenizer: Tokenizer
     new_tokens: list[str]
+    settings: Settings
+    train: Split | None = None
+    validation: Split | None = None
+
+    @property
+    def loads_weights(self) -> bool:
+        return self.experiment.model.preset is not None and self.experiment.model.load_weights
+
+    @property
+    def batch_size(self) -> int:
+        """The examples in a step or, with `tokens_per_batch`, its packed rows."""
+        data = self.experiment.data
+        if data.tokens_per_batch is None:
+            return data.batch_size or DEFAULT_BATCH_SIZE
+        return data.tokens_per_batch // self.settings.input_length
+
+    def schedule(self, num_examples: int | None) -> tuple[int, int | None]:
+        """Returns the steps of the run, and those of an epoch if the examples can be counted in steps."""
+        trainer, per_epoch = self.experiment.trainer, None
+        if num_examples is not None and self.experiment.data.tokens_per_batch is None:
+            per_epoch = math.ceil(num_examples / self.batch_size)
+        if trainer.steps is not None:
+            return trainer.steps, per_epoch
+        if per_epoch is None:
+            raise InputError("Give trainer.steps: this data has no end, so it has no epochs.")
+        usual = min(max(math.ceil(_STEPS_WANTED / per_epoch), _FEWEST_EPOCHS), _MOST_EPOCHS)
+        return (trainer.epochs or usual) * per_epoch, per_epoch
 
 
-def make_plan(recipe: Recipe) -> Plan:
-    check_model_folder(recipe.model_dir, recipe.overwrite)
-    preset = open_preset(recipe.model)
-    tokenizer, saved = preset.tokenizer, preset.settings
-    if tokenizer is None:
-        raise InputError(f"{recipe.model} has no spiece.model, so it cannot read text. Copy its own in.")
-    template = recipe.template or (Template(saved.template) if saved.template else None)
-    train, validation = read_splits(recipe, template)
-
-    splits = [train, validation] if validation else [train]
-    inputs = [text for split in splits for text in split.texts(template)]
-    targets = [text for split in splits for text in split.targets]
-    new_tokens = []
-    if recipe.add_tokens:
-        new_tokens = tokenizer.unknown_characters(inputs + targets)
-        if "\n" not in tokenizer.added_tokens and any("\n" in target for target in targets):
-            new_tokens.append("\n")
-        tokenizer = tokenizer.with_tokens(new_tokens)
-
-    # Twice the longest target leaves room for new inputs, and still ends an output that runs on.
-    longest = max(map(len, tokenizer.encode_batch(targets)))
-    target_length = recipe.target_length or saved.target_length
-    max_length = min(max(2 * longest, _SHORTEST_LIMIT), target_length)
+def make_plan(experiment: Experiment) -> Plan:
+    model, data = experiment.model, experiment.data
+    config, tokenizer, saved = _starting_point(model)
     settings = Settings(
-        template=template.text if template else None,
-        input_length=recipe.input_length or saved.input_length,
-        target_length=target_length,
-        decoding=saved.decoding.replace(max_length=max_length),
+        template=_template(experiment, saved),
+        input_length=data.input_length or saved.input_length,
+        target_length=data.target_length or saved.target_length,
+        decoding=saved.decoding,
     )
-    return Plan(recipe, train, validation, settings, new_tokens)
+    new_tokens = [] if isinstance(model.add_tokens, bool) else model.add_tokens
+    train = validation = None
+    decoding: dict[str, Any] = {}
+    if data.train:
+        template = Template(settings.template) if settings.template else None
+        train, validation = read_splits(data, template, experiment.trainer.seed)
+        splits = [train, validation] if validation else [train]
+        targets = [text for split in splits for text in split.targets]
+        if model.add_tokens is True:
+            inputs = [text for split in splits for text in split.texts(template)]
+            new_tokens = tokenizer.unknown_characters(inputs + targets)
+            if "\n" not in tokenizer.added_tokens and any("\n" in target for target in targets):
+                new_tokens.append("\n")
+        # Twice the longest target leaves room for new inputs, and still ends an output that runs on.
+        longest = max(map(len, tokenizer.with_tokens(new_tokens).encode_batch(targets)))
+        decoding["max_length"] = min(max(2 * longest, _SHORTEST_LIMIT), settings.target_length)
+    elif data.target_length:
+        decoding["max_length"] = data.target_length
+    settings = dataclasses.replace(
+        settings, decoding=saved.decoding.replace(**{**decoding, **model.decoding})
+    )
+    plan = Plan(experiment, config, tokenizer, new_tokens, settings, train, validation)
+    _check_batches(plan)
+    return plan
+
+
+def _starting_point(model: Model) -> tuple[T5Config, Tokenizer, Settings]:
+    preset = None if model.preset is None else open_preset(model.preset)
+    config, tokenizer = (preset.config if preset else T5Config()), None
+    if model.vocabulary is not None:
+        path = os.path.expanduser(model.vocabulary)
+        tokenizer = Tokenizer.from_file(os.path.join(path, MODEL_FILE) if storage.is_folder(path) else path)
+        config = config.replace(vocab_size=-(-tokenizer.vocab_size // 128) * 128)
+    config = config.replace(**model.shape)
+    loaded = preset if model.load_weights else None
+    if loaded and (
+        config.weight_shapes() != loaded.config.weight_shapes() or tokenizer not in (None, loaded.tokenizer)
+    ):
+        raise InputError(
+            f"The weights of {model.preset} do not fit another shape or vocabulary. "
+            "Set model.load_weights to false to start from fresh ones."
+        )
+    tokenizer = tokenizer or (preset.tokenizer if preset else None)
+    if tokenizer is None:
+        raise InputError(f"{model.preset} has no spiece.model, so it cannot read text. Copy its own in.")
+    return config, tokenizer, loaded.settings if loaded else Settings()
+
+
+def _template(experiment: Experiment, saved: Settings) -> str | None:
+    """A model trained on tasks or plain text has none: tasks bring their own prefixes."""
+    data = experiment.data
+    if data.prefix is not None:
+        return Template.from_prefix(data.prefix).text if data.prefix else None
+    if data.template is not None:
+        return Template(data.template).text
+    return saved.template if data.train else None
+
+
+def _check_batches(plan: Plan) -> None:
+    tokens, length = plan.experiment.data.tokens_per_batch, plan.settings.input_length
+    if tokens is not None and tokens % length:
+        raise InputError(
+            f"data.tokens_per_batch ({tokens}) must be a multiple of data.input_length ({length})."
+        )
+    parts = plan.experiment.trainer.gradient_accumulation
+    if plan.batch_size % parts:
+        unit = "examples" if tokens is None else "rows"
+        raise InputError(
+            f"trainer.gradient_accumulation ({parts}) must divide a batch's {plan.batch_size} {unit}."
+        )

@@ -1,60 +1,61 @@
-"""Shows how far a run has come, and the time left."""
+"""Shows how far a run is."""
 
 import sys
 import time
-from typing import Any
+from collections.abc import Mapping
 
-import keras
-
-_TERMINAL_SECONDS, _LOG_SECONDS = 0.2, 15
+_TERMINAL_SECONDS, _LOG_SECONDS = 0.5, 15
 
 
-class Progress(keras.callbacks.Callback):
-    """Writes a line for each epoch to standard error, and the state of the run in between.
+class Progress:
+    """Writes the step, the loss, tokens per second and the time left to standard error.
 
     A terminal gets one line that updates in place. A log file gets a plain line every 15 seconds.
     """
 
-    def __init__(self, epochs: int, steps: int) -> None:
-        super().__init__()
-        self._epochs, self._steps = epochs, steps
-        self._epoch = self._step = 0
+    def __init__(self, steps: int, steps_per_epoch: int | None) -> None:
+        self._steps, self._per_epoch = steps, steps_per_epoch
         self._terminal = sys.stderr.isatty()
-        self._started = self._shown = 0.0
-        self._width = 0
+        self._first: tuple[float, int, int] | None = None  # The time, step and tokens that paces count from.
+        self._shown, self._width = 0.0, 0
+        self._seconds_left: float | None = None
+        self.tokens_per_second: float | None = None
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._epoch = epoch + 1
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._step += 1
+    def update(self, step: int, loss: float, tokens: int) -> None:
         now = time.monotonic()
-        if self._step == 1:  # It traced the graph, so its time says nothing about the others'.
-            self._started = self._shown = now
-        elif now - self._shown >= (_TERMINAL_SECONDS if self._terminal else _LOG_SECONDS):
-            self._show(f"loss {float(logs['loss']):.3f}", stays=not self._terminal)
+        if self._first is None:  # This step traced the graph, so its time says nothing about the others'.
+            self._first, self._shown = (now, step, tokens), now
+            return
+        seconds = max(now - self._first[0], 1e-9)
+        self.tokens_per_second = (tokens - self._first[2]) / seconds
+        self._seconds_left = seconds / (step - self._first[1]) * (self._steps - step)
+        if now - self._shown >= (_TERMINAL_SECONDS if self._terminal else _LOG_SECONDS):
+            self.show(step, {"loss": loss}, stays=not self._terminal)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        scores = f"loss {logs['loss']:.3f}"
-        if "val_exact_match" in logs:
-            scores += f"  validation: loss {logs['val_loss']:.3f}, exact match {logs['val_exact_match']:.1f}%"
-        self._show(scores, stays=True)
+    def show(self, step: int, values: Mapping[str, float], stays: bool = True) -> None:
+        self._shown = time.monotonic()
+        parts = [f"step {step}/{self._steps}"]
+        if self._per_epoch and step:
+            parts.insert(0, f"epoch {-(-step // self._per_epoch)}/{-(-self._steps // self._per_epoch)}")
+        parts += [f"{name} {value:.{3 if name.endswith('loss') else 1}f}" for name, value in values.items()]
+        if self.tokens_per_second is not None:
+            parts.append(f"{self.tokens_per_second:,.0f} tokens/s")
+        if self._seconds_left:
+            parts.append(f"{_clock(self._seconds_left)} left")
+        line = "  ".join(parts)
+        self.clear()
+        print(line, end="\n" if stays else "", file=sys.stderr, flush=True)
+        self._width = 0 if stays else len(line)
+
+    def say(self, message: str) -> None:
+        self.clear()
+        print(message, file=sys.stderr, flush=True)
 
     def clear(self) -> None:
         """Erases the line that updates in place, so that an error starts on a clean one."""
         if self._width:
             sys.stderr.write(f"\r{' ' * self._width}\r")
             self._width = 0
-
-    def _show(self, scores: str, stays: bool) -> None:
-        self._shown = time.monotonic()
-        line = f"epoch {self._epoch}/{self._epochs}  step {self._step}/{self._steps}  {scores}"
-        if 1 < self._step < self._steps:
-            pace = (self._shown - self._started) / (self._step - 1)
-            line += f"  {_clock(pace * (self._steps - self._step))} left"
-        self.clear()
-        print(line, end="\n" if stays else "", file=sys.stderr, flush=True)
-        self._width = 0 if stays else len(line)
 
 
 def _clock(seconds: float) -> str:

@@ -1,57 +1,108 @@
-"""Scores a model on the validation examples, and keeps the weights of its best epoch."""
+"""Scores the model during a run, and keeps the best one."""
 
+import os
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import keras
-
+from t5keras import storage
 from t5keras.errors import DataWarning
+from t5keras.evaluation.callback import TaskEvaluation
+from t5keras.evaluation.evaluator import evaluate_texts
+from t5keras.experiments.model_folder import BEST
+from t5keras.experiments.plan import Plan
 from t5keras.experiments.splits import Split
 from t5keras.t5 import T5
 
+Record = dict[str, Any]
 
-def exact_match(model: T5, split: Split) -> float:
-    """Returns the percentage of outputs that equal their target, differences in white space aside."""
-    with warnings.catch_warnings():
-        # An untrained model runs to the length limit, and `fit` reports on the inputs already.
-        warnings.simplefilter("ignore", DataWarning)
-        outputs = model.generate(split.inputs, verbose=0)
-    pairs = zip(outputs, split.targets, strict=True)
-    return 100 * sum(output.split() == target.split() for output, target in pairs) / len(outputs)
+_FILE = "validation"  # The name of the best model's folder, for a file.
 
 
-class Epoch(NamedTuple):
-    """An epoch's number, from 1, and its scores on the validation examples."""
-
-    number: int
-    exact_match: float
-    loss: float
-
-    def beats(self, other: "Epoch") -> bool:
-        return (self.exact_match, -self.loss) > (other.exact_match, -other.loss)
+class Best(NamedTuple):
+    step: int
+    folder: str
 
 
-class KeepBestEpoch(keras.callbacks.Callback):
-    """Logs `val_exact_match`, and leaves the model at the epoch where it was highest.
+class Validation:
+    """All that a run is scored on. It is false if there is nothing.
 
-    `val_loss` decides ties, and so also runs whose targets are too long ever to match exactly.
+    Args:
+        tasks: Tasks of the registry to generate for.
+        scorers: Further functions that return scores by name.
     """
 
-    def __init__(self, split: Split) -> None:
-        super().__init__()
-        self.best: Epoch | None = None
-        self._split = split
-        self._weights: list[Any] = []
+    def __init__(
+        self,
+        plan: Plan,
+        model: T5,
+        model_dir: str,
+        tasks: Sequence[Any],
+        scorers: Sequence[Callable[[], Record]] = (),
+    ) -> None:
+        self._model, self._model_dir, self._scorers = model, model_dir, scorers
+        self._options, self._batch_size = plan.experiment.evaluation, plan.batch_size
+        self._file = plan.validation and Split(*(part[: self._options.limit] for part in plan.validation))
+        self._tasks, self._callback = tasks, self._task_evaluation(tasks, model_dir) if tasks else None
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        logs["val_exact_match"] = exact_match(self.model, self._split)
-        latest = Epoch(epoch + 1, logs["val_exact_match"], float(logs["val_loss"]))
-        if self.best is None or latest.beats(self.best):
-            self.best = latest
-            self._weights.clear()  # Frees the old copy before the new one is made.
-            self._weights.extend(weight.numpy() for weight in self.model.trainable_weights)
+    def __bool__(self) -> bool:
+        return bool(self._file or self._tasks or self._scorers)
 
-    def on_train_end(self, logs: Any = None) -> None:
-        for weight, value in zip(self.model.trainable_weights, self._weights, strict=True):
-            weight.assign(value)
-        self._weights.clear()
+    def run(self, step: int, earlier: Sequence[Record]) -> Record:
+        """Returns the scores. `earlier` are the run's records so far. Step 0 is never kept as the best."""
+        scores: Record = {}
+        for scorer in self._scorers:
+            scores.update(scorer())
+        if self._file:
+            scores.update(self._score_file(self._file))
+            latest = {"step": step, **scores}
+            if self._options.keep_best and best_record([*earlier, latest]) is latest:
+                self._model.save_to_preset(os.path.join(self._model_dir, BEST, _FILE))
+        if self._callback is not None:
+            callback = self._callback if step else self._task_evaluation(self._tasks, None)
+            logs = callback.evaluate(step)
+            scores.update({name: value for name, value in logs.items() if not name.endswith("/score")})
+        return scores
+
+    def best(self, records: Sequence[Record]) -> Best | None:
+        """Returns the run's best model. Several tasks each have their own, so then there is none."""
+        steps = (
+            {} if self._callback is None else {name: best.step for name, best in self._callback.best.items()}
+        )
+        if self._file:
+            record = best_record(records)
+            steps = {_FILE: record["step"]} if record else {}
+        elif len(self._tasks) > 1:
+            return None
+        found = [Best(step, os.path.join(self._model_dir, BEST, name)) for name, step in steps.items()]
+        return found[0] if found and storage.is_folder(found[0].folder) else None
+
+    def _task_evaluation(self, tasks: Sequence[Any], folder: str | None) -> TaskEvaluation:
+        callback = TaskEvaluation(list(tasks), folder, split=self._options.split, limit=self._options.limit)
+        callback.set_model(self._model)
+        callback.prepare()
+        return callback
+
+    def _score_file(self, split: Split) -> Record:
+        with warnings.catch_warnings():
+            warnings.filterwarnings(
+                "ignore", ".*reached the limit", DataWarning
+            )  # An untrained model runs on.
+            result = evaluate_texts(self._model, *split, metric=self._options.metric, verbose=0)
+            loss = -self._model.score(*split, verbose=0).sum() / self._count_tokens(split)
+        return {"val_loss": float(loss), **{f"val_{name}": value for name, value in result.metrics.items()}}
+
+    def _count_tokens(self, split: Split) -> int:
+        return sum(map(len, self._model.text_encoder().targets(split.targets)))
+
+
+def best_record(records: Sequence[Record]) -> Record | None:
+    """Returns the record with the best mean score on the file. Loss decides ties, as when nothing matches."""
+
+    def merit(record: Record) -> tuple[float, float]:
+        scores = [value for name, value in record.items() if name.startswith("val_") and name != "val_loss"]
+        return sum(scores), -record["val_loss"]
+
+    return max(
+        (record for record in records if record["step"] and "val_loss" in record), key=merit, default=None
+    )

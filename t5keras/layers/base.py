@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from t5keras.config import T5Config
+from t5keras.errors import InputError
 
 Tensor = Any  # A tensor of the Keras backend.
 
@@ -27,6 +28,18 @@ def blank_weights() -> Iterator[None]:
 
 def unless_blank(initializer: keras.Initializer) -> keras.Initializer:
     return keras.initializers.Zeros() if _blank.get() else initializer
+
+
+class FixedPolicy:
+    """For a model that hands its dtype policy to its layers when it makes them, and so cannot change it."""
+
+    @property
+    def dtype_policy(self) -> keras.DTypePolicy:
+        return super().dtype_policy  # type: ignore[misc]
+
+    @dtype_policy.setter
+    def dtype_policy(self, _: Any) -> None:
+        raise InputError("The dtype policy is fixed when the model is made. Pass dtype= to from_preset.")
 
 
 class ConfiguredLayer(keras.Layer):

@@ -11,6 +11,7 @@ from t5keras.layers.base import ConfiguredLayer, Tensor
 from t5keras.layers.block import Block
 from t5keras.layers.masks import mask_to_bias
 from t5keras.layers.norm import Norm
+from t5keras.layers.recomputation import call_recomputed
 from t5keras.layers.relative_position_bias import RelativePositionBias
 
 
@@ -27,6 +28,8 @@ class Stack(ConfiguredLayer):
 
     The second result is each block's keys and values. To decode one token, pass them, with room to
     spare along the length, as `cache`, and the token's place in it as `position`.
+
+    With `recompute` set, training keeps only each block's input, and runs the block again for its gradient.
     """
 
     def __init__(self, config: Any, depth: int, cross_attention: bool = False, **kwargs: Any) -> None:
@@ -36,6 +39,7 @@ class Stack(ConfiguredLayer):
         self.blocks = [Block(config, cross_attention, name=f"block_{i}", dtype=policy) for i in range(depth)]
         self.final_norm = Norm(config, name="final_norm", dtype=policy)
         self.dropout = self.make_dropout("dropout")
+        self.recompute = False
 
     def build(self, _: Any = None) -> None:
         for layer in (self.position_bias, *self.blocks, self.final_norm):
@@ -71,8 +75,11 @@ class Stack(ConfiguredLayer):
         for index, block in enumerate(self.blocks):
             block_memory = None if memory is None else memory[index]
             block_cache = None if cache is None else cache[index]
-            x, entry = block(x, bias, block_memory, memory_bias, block_cache, slots, training=training)
-            keys_and_values.append(entry)
+            if training and self.recompute:
+                x = call_recomputed(block, x, bias, block_memory, memory_bias)
+            else:
+                x, entry = block(x, bias, block_memory, memory_bias, block_cache, slots, training=training)
+                keys_and_values.append(entry)
         return self.dropout(self.final_norm(x), training=training), keys_and_values
 
     def _slots(self, rows: Tensor, position: Tensor) -> Tensor:

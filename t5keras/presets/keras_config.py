@@ -27,13 +27,19 @@ def to_config(model: Any) -> dict[str, Any]:
         "settings": model.settings.to_dict(),
         "name": model.name,
         "trainable": model.trainable,
+        "frozen": [name for name, weight in model.named_weights().items() if not weight.trainable],
         "dtype": model.dtype_policy.name,
     }
 
 
-def to_arguments(config: dict[str, Any]) -> dict[str, Any]:
-    """Returns the arguments of the model's constructor."""
-    arguments = dict(config)
+def from_config(cls: Any, config: dict[str, Any]) -> Any:
+    model = cls(**_arguments({name: value for name, value in config.items() if name != "frozen"}))
+    for name, weight in model.named_weights().items():
+        weight.trainable = name not in config["frozen"]
+    return model
+
+
+def _arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     version = arguments.pop("format_version")
     if version > FORMAT_VERSION:
         raise InputError(

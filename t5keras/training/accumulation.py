@@ -25,6 +25,10 @@ class TokenWeightedUpdates:
                 0.0, trainable=False, aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA
             )
 
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [self._tokens] if self._steps else []
+
     def apply(self, gradients: Sequence[Tensor], weights: Sequence[keras.Variable], tokens: Tensor) -> None:
         """Takes the gradients of the mean loss over `tokens` tokens."""
         if not self._steps:

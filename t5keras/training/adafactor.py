@@ -1,7 +1,7 @@
 """The Adafactor that T5 was trained with."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -62,8 +62,6 @@ class Adafactor(keras.optimizers.Optimizer):
         self.clipping_threshold = clipping_threshold
         self.scale_by_weight = scale_by_weight
         self.min_size_to_factor = min_size_to_factor
-        # Traced once for each shape, not for each weight, and fused into a few passes over memory.
-        self._update = tf.function(self._update_weight, jit_compile=True, autograph=False)
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
@@ -85,47 +83,58 @@ class Adafactor(keras.optimizers.Optimizer):
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         index = self._get_variable_index(variable)
         state = self._second_moments[index] + self._momentums[index : index + 1]
-        values = [
-            tf.convert_to_tensor(value) for value in (gradient, learning_rate, self._iterations, *state)
-        ]
-        for slot, value in zip(state, self._update(variable, *values), strict=True):
+        values = [tf.convert_to_tensor(value) for value in (gradient, learning_rate, self.iterations, *state)]
+        for slot, value in zip(state, _update(self._rule(), variable, *values), strict=True):
             self.assign(slot, value)
 
-    def _update_weight(
-        self, weight: tf.Variable, gradient: Tensor, learning_rate: Tensor, batches: Tensor, *state: Tensor
-    ) -> list[Tensor]:
-        """Changes `weight`, and returns the next second moments and momentum."""
-        steps = tf.cast(batches // (self.gradient_accumulation_steps or 1), tf.float32)
-        mixing = (tf.maximum(steps - self.decay_offset, 0.0) + 1) ** -self.decay_exponent
-        gradient = tf.ensure_shape(tf.cast(gradient, tf.float32), weight.shape)
-        square = tf.square(gradient)
-
-        axes = factored_axes(gradient.shape, self.min_size_to_factor)
-        means = [square] if axes is None else [tf.reduce_mean(square, axis, keepdims=True) for axis in axes]
-        moments = [
-            (1 - mixing) * old + mixing * (new + self.epsilon_1)
-            for old, new in zip(state, means, strict=False)
-        ]
-        update = gradient * tf.math.rsqrt(moments[-1])
-        if axes is not None:
-            update *= tf.math.rsqrt(moments[0] / tf.reduce_mean(moments[0], axes[1], keepdims=True))
-
-        rate = tf.cast(learning_rate, tf.float32)
-        if self.scale_by_weight:
-            rate *= tf.maximum(_root_mean_square(tf.cast(weight, tf.float32)), self.epsilon_2)
-        if self.clipping_threshold is not None:
-            rate /= tf.maximum(1.0, _root_mean_square(update) / self.clipping_threshold)
-        step = update * rate
-        if self.beta_1:
-            step = self.beta_1 * tf.cast(state[-1], tf.float32) + (1 - self.beta_1) * step
-            moments.append(tf.cast(step, state[-1].dtype))
-        weight.assign_sub(tf.cast(step, weight.dtype))
-        return moments
+    def _rule(self) -> "_Rule":
+        return _Rule(*(getattr(self, name) for name in _Rule._fields))
 
     def get_config(self) -> dict[str, Any]:
-        names = ["decay_exponent", "decay_offset", "beta_1", "epsilon_1", "epsilon_2", "clipping_threshold"]
-        names += ["scale_by_weight", "min_size_to_factor"]
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+        return {**super().get_config(), **self._rule()._asdict()}
+
+
+class _Rule(NamedTuple):
+    decay_exponent: float
+    decay_offset: int
+    beta_1: float
+    epsilon_1: float
+    epsilon_2: float
+    clipping_threshold: float | None
+    scale_by_weight: bool
+    min_size_to_factor: int
+
+
+# Traced once for each shape, not for each weight, and fused into a few passes over memory.
+@tf.function(jit_compile=True, autograph=False)
+def _update(
+    rule: _Rule, weight: tf.Variable, gradient: Tensor, rate: Tensor, step: Tensor, *state: Tensor
+) -> list[Tensor]:
+    """Changes `weight`, and returns the next second moments and momentum."""
+    mixing = (tf.maximum(tf.cast(step, tf.float32) - rule.decay_offset, 0.0) + 1) ** -rule.decay_exponent
+    gradient = tf.ensure_shape(tf.cast(gradient, tf.float32), weight.shape)
+    square = tf.square(gradient)
+
+    axes = factored_axes(weight.shape, rule.min_size_to_factor)
+    means = [square] if axes is None else [tf.reduce_mean(square, axis, keepdims=True) for axis in axes]
+    moments = [
+        (1 - mixing) * old + mixing * (new + rule.epsilon_1) for old, new in zip(state, means, strict=False)
+    ]
+    update = gradient * tf.math.rsqrt(moments[-1])
+    if axes is not None:
+        update *= tf.math.rsqrt(moments[0] / tf.reduce_mean(moments[0], axes[1], keepdims=True))
+
+    rate = tf.cast(rate, tf.float32)
+    if rule.scale_by_weight:
+        rate *= tf.maximum(_root_mean_square(tf.cast(weight, tf.float32)), rule.epsilon_2)
+    if rule.clipping_threshold is not None:
+        rate /= tf.maximum(1.0, _root_mean_square(update) / rule.clipping_threshold)
+    change = update * rate
+    if rule.beta_1:
+        change = rule.beta_1 * tf.cast(state[-1], tf.float32) + (1 - rule.beta_1) * change
+        moments.append(tf.cast(change, state[-1].dtype))
+    weight.assign_sub(tf.cast(change, weight.dtype))
+    return moments
 
 
 def _root_mean_square(values: Tensor) -> Tensor:

@@ -1,10 +1,13 @@
 """Compiles a training or test step once, for batches of every shape."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
+
+from t5keras.errors import InputError
 
 
 class StepFunction:
@@ -17,16 +20,23 @@ class StepFunction:
     def __init__(self, model: keras.Model, step: Callable[[Any], dict[str, tf.Tensor]]) -> None:
         self._model, self._step = model, step
         self._traces: dict[str, Callable] = {}
+        self._used: Callable[[], Any] = lambda: None  # The last iterator that gave a batch.
+        self.iterator: Any = None  # If set, batches come from here. Keras takes no iterator of the caller's.
 
     def __call__(self, iterator: Any) -> dict[str, tf.Tensor]:
-        logs = None
+        iterator, logs = iterator if self.iterator is None else self.iterator, None
         for _ in range(self._model.steps_per_execution):
             batch = next(iterator, None)
             if batch is None:
                 break
             logs = self._compiled(getattr(iterator, "element_spec", None))(batch)
+        if logs is None and self._used() is not iterator:
+            raise InputError(
+                "The data set has no examples. If it is batched, is drop_remainder dropping them all?"
+            )
         if logs is None:
             raise StopIteration
+        self._used = weakref.ref(iterator)
         return logs
 
     def _compiled(self, spec: Any) -> Callable:

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from t5keras.data import features
+from t5keras.errors import InputError
 from t5keras.layers.base import Tensor
 from t5keras.training.accumulation import TokenWeightedUpdates
 from t5keras.training.adafactor import Adafactor
@@ -16,6 +17,10 @@ from t5keras.training.step_function import StepFunction
 
 class TokenModel(keras.Model):
     """A model from seqio's features to logits, whose loss and metrics are means over target tokens."""
+
+    optimizer: Any
+    train_function: Any
+    test_function: Any
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
@@ -46,9 +51,27 @@ class TokenModel(keras.Model):
         with self.distribute_strategy.scope():
             self._updates = TokenWeightedUpdates(self.optimizer)
 
+    def get_compile_config(self) -> dict[str, Any]:
+        return {**super().get_compile_config(), "has_trained": self.optimizer.built}
+
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
-        self.optimizer.build(self.trainable_variables)
+        arguments = keras.saving.deserialize_keras_object(config)
+        has_trained = arguments.pop("has_trained")
+        self.compile(**arguments)
+        if has_trained:  # Its state is about to be loaded.
+            self.optimizer.build(self.trainable_variables)
+
+    def _restart_optimizer(self) -> None:
+        self.optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
+        self._updates = TokenWeightedUpdates(self.optimizer)
+        self.train_function = self.test_function = self.predict_function = None
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        """The loss, token accuracy, and then the others: the order of what `evaluate` returns."""
+        return sorted(
+            super().metrics, key=lambda metric: (metric.name != "loss", metric is not self.token_accuracy)
+        )
 
     def compute_loss(
         self,
@@ -67,16 +90,33 @@ class TokenModel(keras.Model):
             self.losses
         )
 
+    def fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
+        """Runs Keras's `fit` on an iterator of batches that the caller keeps, to save its position."""
+        self.make_train_function()
+        steps = self.train_function
+        steps.iterator = iterator
+        try:
+            return super().fit(tf.data.Dataset.from_tensors([0]).repeat(), shuffle=False, **kwargs)
+        finally:
+            steps.iterator = None
+
+    def training_state(self) -> list[tf.Variable]:
+        """Returns what decides the next update besides the weights: the optimizer's and dropout's state."""
+        self.make_train_function()
+        weights = set(map(id, self.weights))
+        seeds = [variable for variable in self.variables if id(variable) not in weights]
+        return [variable.value for variable in (*self.optimizer.variables, *seeds)] + self._updates.variables
+
     def make_train_function(self, force: bool = False) -> None:
         if force or not isinstance(self.train_function, StepFunction):
             if not self.optimizer.built:  # Weights made during a trace would cost a second one.
                 with self.distribute_strategy.scope():
                     self.optimizer.build(self.trainable_weights)
-            self.train_function: StepFunction | None = StepFunction(self, self.train_step)
+            self.train_function = StepFunction(self, self.train_step)
 
     def make_test_function(self, force: bool = False) -> None:
         if force or not isinstance(self.test_function, StepFunction):
-            self.test_function: StepFunction | None = StepFunction(self, self.test_step)
+            self.test_function = StepFunction(self, self.test_step)
 
     # AutoGraph has nothing to convert in the steps, and would take seconds to find that out.
     @tf.autograph.experimental.do_not_convert
@@ -116,6 +156,10 @@ def _as_features(data: Any) -> features.Features:
     x, y, sample_weight = (
         (data, None, None) if isinstance(data, Mapping) else keras.utils.unpack_x_y_sample_weight(data)
     )
+    if not isinstance(x, Mapping):
+        raise InputError(
+            "A single step takes a batch of seqio's model features. For text, use fit or evaluate."
+        )
     batch = features.complete(x if y is None else {**x, "decoder_target_tokens": y})
     if sample_weight is not None:
         weights = tf.cast(sample_weight, tf.float32)

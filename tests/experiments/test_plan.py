@@ -3,17 +3,20 @@
 import pytest
 
 from t5keras.errors import InputError
+from t5keras.experiments.parsing import parse
 from t5keras.experiments.plan import make_plan
-from t5keras.experiments.recipe import Recipe
 
 
 @pytest.fixture
 def plan(tmp_path):
-    def make(rows, **options):
+    def make(rows=("a,b",), model=(), **options):
         train = tmp_path / "train.csv"
         train.write_text("\n".join(["input,target", *rows]), encoding="utf-8")
+        names = options.keys() & {"epochs", "steps", "seed", "gradient_accumulation"}
+        trainer = {name: options.pop(name) for name in names}
+        model = {"preset": "t5-small", "add_tokens": options.pop("add_tokens", False), **dict(model)}
         return make_plan(
-            Recipe(model="t5-small", model_dir=str(tmp_path / "out"), train=str(train), **options)
+            parse({"model": model, "data": {"train": str(train), **options}, "trainer": trainer})
         )
 
     return make
@@ -22,16 +25,16 @@ def plan(tmp_path):
 @pytest.mark.parametrize(
     ("examples", "options", "expected"),
     [
-        (8000, {}, (3, 3000)),
-        (240, {}, (5, 150)),
-        (9, {}, (20, 40)),
-        (17, {"epochs": 2}, (2, 6)),
-        (17, {"steps": 7}, (3, 7)),
+        (8000, {}, (3000, 1000)),
+        (240, {}, (150, 30)),
+        (9, {}, (40, 2)),
+        (17, {"epochs": 2}, (6, 3)),
+        (17, {"steps": 7}, (7, 3)),
         (17, {"steps": 1, "batch_size": 32}, (1, 1)),
     ],
 )
-def test_epochs_and_steps_follow_from_each_other(examples, options, expected):
-    assert Recipe(model="m", model_dir="d", train="t", **options).schedule(examples) == expected
+def test_epochs_and_steps_follow_from_each_other(plan, examples, options, expected):
+    assert plan(**options).schedule(examples) == expected
 
 
 def test_a_held_out_fraction_shares_no_input_with_training(plan):
@@ -66,3 +69,17 @@ def test_missing_characters_and_the_line_breaks_of_targets_are_added_when_asked(
     assert plan(rows, add_tokens=True).new_tokens == ["<", "{", "}", "\n"]
     with pytest.warns(UserWarning):
         assert plan(rows).new_tokens == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": {"d_model": 64}}, "Set model.load_weights to false"),
+        ({"steps": 1, "tokens_per_batch": 1000}, "must be a multiple of data.input_length"),
+        ({"gradient_accumulation": 3}, "must divide a batch's 8 examples"),
+        ({"model": {"decoding": {"beams": 2}}}, "Did you mean 'num_beams'"),
+    ],
+)
+def test_settings_that_do_not_fit_together_are_refused(plan, options, message):
+    with pytest.raises(InputError, match=message):
+        plan(**options)

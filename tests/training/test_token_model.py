@@ -112,6 +112,7 @@ def test_stock_losses_and_metrics_ignore_padding():
         metrics=["accuracy", keras.metrics.SparseTopKCategoricalAccuracy(10, name="top_10")],
     )
     logs, values = model.evaluate(BATCH, batch_size=3, verbose=0, return_dict=True), log_probs(model)
+    assert model.evaluate(BATCH, verbose=0) == pytest.approx([logs["loss"], logs["accuracy"], logs["top_10"]])
     assert logs["loss"] == pytest.approx(-of_targets(values).mean())
     assert logs["top_10"] == pytest.approx(((values > of_targets(values)[:, None]).sum(1) < 10).mean())
 
@@ -132,3 +133,15 @@ def test_frozen_layers_stay_as_they_are():
     model.fit(BATCH, verbose=0)
     np.testing.assert_array_equal(tiny.weights(model.backbone.encoder), encoder)
     assert (tiny.weights(model.backbone.decoder) != decoder).any()
+
+
+@pytest.mark.parametrize("architecture", ["encoder_decoder", "prefix_lm"])
+def test_recomputation_gives_the_same_updates_with_dropout_on(architecture):
+    def train(recompute):
+        model = tiny.model(dropout_rate=0.3, architecture=architecture)
+        model.compile(keras.optimizers.SGD(0.1))
+        model.recompute = recompute
+        model.fit(tiny.batch(model.config, INPUTS, TARGETS), batch_size=4, verbose=0)
+        return tiny.weights(model)
+
+    np.testing.assert_allclose(train(True), train(False), atol=1e-5)

@@ -1,0 +1,8 @@
+# The final recipe at this size. The larger the model, the more C4 counts in the mixture.
+extends: base
+model:
+  preset: t5-large
+data:
+  sizes: {c4_v220_span_corruption: 8660000}
+trainer:
+  gradient_accumulation: 256

@@ -1,0 +1,45 @@
+"""Run an experiment file: pre-train, go on training, or fine-tune."""
+
+import argparse
+
+from t5keras.cli.task_options import add_import_option
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "config", metavar="CONFIG", help="a YAML file, or a shipped one such as pretrain/tiny"
+    )
+    add_run_options(parser)
+    add_import_option(parser)
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model-dir", required=True, metavar="DIR", help="the run's folder; the same command resumes it")
+    add("--overwrite", action="store_true", help="start anew in a folder that holds a model or another run")
+    add(
+        "--set",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="changes a key of the experiment, as in trainer.steps=100",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    import dataclasses
+    import os
+
+    from t5keras.experiments.model_folder import check_model_folder
+    from t5keras.experiments.plan import make_plan
+    from t5keras.experiments.yaml_files import load_experiment
+
+    experiment = load_experiment(args.config, args.set)
+    plan = make_plan(dataclasses.replace(experiment, imports=[*experiment.imports, *args.imports]))
+    check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
+
+    from t5keras.experiments.train import train  # Only now, so that bad input fails without the wait.
+
+    train(plan, args.model_dir, args.overwrite)
+    print(f"Saved the model to {args.model_dir}")

@@ -1,0 +1,92 @@
+"""Saves and restores all that a run needs to go on as if it had never stopped."""
+
+import contextlib
+import json
+import os
+
+import tensorflow as tf
+
+from t5keras import checkpoint_folders, hub, storage
+from t5keras.errors import InputError
+from t5keras.experiments.stream import Stream
+from t5keras.presets.load import open_preset
+from t5keras.t5 import T5
+
+FORMAT_VERSION = 1
+
+
+class Checkpoints:
+    """The checkpoints of one model folder.
+
+    Each is a preset, beside `state.*` (optimizer and random state), `data.*` (the position in the data)
+    and the marker that makes it count.
+    """
+
+    def __init__(self, model_dir: str, model: T5, stream: Stream, keep: int) -> None:
+        self._model_dir, self._model, self._stream, self._keep = model_dir, model, stream, keep
+        self._state = tf.train.Checkpoint(variables=model.training_state())
+
+    def save(self, step: int) -> None:
+        folder = checkpoint_folders.path_of(self._model_dir, step)
+        self._remove(checkpoint_folders.steps(self._model_dir, whole=False))
+        try:
+            self._model.save_to_preset(folder)
+            self._state.write(os.path.join(folder, "state"))
+            has_position = self._stream.save(os.path.join(folder, "data"))
+            _sync(folder)
+            marker = {"format_version": FORMAT_VERSION, "step": step, "batches": self._stream.batches}
+            content = json.dumps({**marker, "has_position": has_position}).encode()
+            storage.write_bytes(os.path.join(folder, checkpoint_folders.MARKER), content)
+        except (OSError, tf.errors.OpError) as error:
+            with contextlib.suppress(OSError):
+                self._remove([step])
+            cause = getattr(error, "strerror", None) or str(getattr(error, "message", error)).splitlines()[0]
+            raise OSError(
+                f"Could not save step {step} to {folder}: {cause}. {self.describe_last()} "
+                "Make room on the disk, and run the same command again."
+            ) from error
+        self._remove(checkpoint_folders.steps(self._model_dir)[: -self._keep])
+
+    def restore(self) -> int:
+        """Goes back to the latest checkpoint, and returns its step, or 0 if there is none."""
+        folder = checkpoint_folders.latest(self._model_dir)
+        if folder is None:
+            return 0
+        marker = hub.read_json(os.path.join(folder, checkpoint_folders.MARKER))
+        if marker.get("format_version") != FORMAT_VERSION:
+            raise InputError(
+                f"{folder} is not in format {FORMAT_VERSION}. If a newer t5keras wrote it, upgrade."
+            )
+        try:
+            open_preset(folder).load_into(self._model.named_weights())
+            self._state.read(os.path.join(folder, "state")).assert_consumed()
+            self._stream.restore(
+                os.path.join(folder, "data") if marker["has_position"] else None, marker["batches"]
+            )
+            return int(marker["step"])
+        except (tf.errors.OpError, AssertionError, KeyError, ValueError) as error:
+            cause = str(getattr(error, "message", error)).strip().splitlines()[0]
+            raise InputError(
+                f"{folder} is damaged, or its data has changed ({cause:.200}). "
+                "Delete that folder to go on from the checkpoint before it."
+            ) from error
+
+    def describe_last(self) -> str:
+        steps = checkpoint_folders.steps(self._model_dir)
+        return f"The checkpoint of step {steps[-1]} is whole." if steps else "There is no checkpoint yet."
+
+    def _remove(self, steps: list[int]) -> None:
+        for step in steps:
+            folder = checkpoint_folders.path_of(self._model_dir, step)
+            for path in (os.path.join(folder, checkpoint_folders.MARKER), folder):
+                if storage.exists(path):
+                    storage.remove(path)
+
+
+def _sync(folder: str) -> None:
+    """Gets TensorFlow's files onto the disk before the marker, so that a power cut cannot reorder them."""
+    if not storage.is_remote(folder):
+        for path in (os.path.join(folder, name) for name in storage.list_folder(folder)):
+            if os.path.isfile(path):
+                with open(path, "rb+") as file:
+                    os.fsync(file.fileno())

@@ -1,0 +1,72 @@
+"""Turns an experiment's `data` into endless batches, and finds what to validate on."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import tensorflow as tf
+
+from t5keras.data.batches import Batcher, ragged
+from t5keras.data.rows import packed_rows
+from t5keras.experiments.plan import Plan
+from t5keras.experiments.splits import Split
+from t5keras.t5 import T5
+
+
+class Feed(Protocol):
+    @property
+    def num_examples(self) -> int | None:
+        """The examples in one pass, if they are known."""
+
+    def examples(self, model: T5) -> tf.data.Dataset:
+        """Endless, shuffled `{"inputs": ids, "targets": ids}`, cut to the model's lengths."""
+
+    def scorers(self, model: T5) -> list[Callable[[], dict[str, float]]]:
+        """What scores the model on this data's held-out part, beside the metrics of tasks and files."""
+
+
+@dataclasses.dataclass(frozen=True)
+class FileFeed:
+    split: Split
+    seed: int
+
+    @property
+    def num_examples(self) -> int:
+        return len(self.split.inputs)
+
+    def examples(self, model: T5) -> tf.data.Dataset:
+        inputs, targets = map(ragged, model.text_encoder().pairs(*self.split))
+        order = tf.data.Dataset.range(self.num_examples).shuffle(self.num_examples, self.seed).repeat()
+        return order.map(lambda index: {"inputs": inputs[index], "targets": targets[index]})
+
+    def scorers(self, model: T5) -> list[Callable[[], dict[str, float]]]:
+        return []
+
+
+def open_data(plan: Plan) -> tuple[Feed, list[Any]]:
+    """Checks the data, which needs no model. Returns it, and the tasks to evaluate."""
+    experiment = plan.experiment
+    if plan.train and not experiment.evaluation.tasks:
+        return FileFeed(plan.train, experiment.trainer.seed), []
+
+    from t5keras.experiments import task_feed  # Only now, as seqio takes seconds to import.
+
+    task_feed.load_registry(experiment)
+    if plan.train:
+        return FileFeed(plan.train, experiment.trainer.seed), task_feed.evaluation_tasks(plan, None)
+    feed = task_feed.TaskFeed(plan)
+    return feed, task_feed.evaluation_tasks(plan, feed.task)
+
+
+def batches(plan: Plan, feed: Feed, model: T5) -> tf.data.Dataset:
+    """Returns the batches that Keras sees: with gradient accumulation, several make one step."""
+    data, trainer = plan.experiment.data, plan.experiment.trainer
+    size = plan.batch_size // trainer.gradient_accumulation
+    if data.tokens_per_batch is not None:
+        input_length = 0 if data.objective == "lm" else model.input_length
+        rows = packed_rows(feed.examples(model), model.config, input_length, model.target_length)
+        return rows.batch(size, drop_remainder=True).prefetch(2)
+    batcher = Batcher(model.config, model.text_encoder)
+    if plan.train and trainer.gradient_accumulation == 1:  # Then an epoch is exactly one pass.
+        return batcher.batches(batcher.read(*plan.train), size, trainer.seed, repeat=True)
+    return batcher.batches(feed.examples(model), size)

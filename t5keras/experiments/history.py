@@ -1,0 +1,47 @@
+"""A run's logs: `metrics.jsonl` and TensorBoard."""
+
+import contextlib
+import json
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from t5keras import storage
+from t5keras.experiments.model_folder import LOGS, METRICS
+
+
+class History:
+    """One record for each logged step. A resumed run forgets those after the step that it resumes from."""
+
+    def __init__(self, model_dir: str, step: int) -> None:
+        self._path = os.path.join(model_dir, METRICS)
+        self.records: list[dict[str, Any]] = []
+        for line in (
+            storage.read_bytes(self._path).splitlines() if step and storage.is_file(self._path) else []
+        ):
+            with contextlib.suppress(ValueError):  # A kill may have cut the last line short.
+                if (record := json.loads(line))["step"] <= step:
+                    self.records.append(record)
+        storage.write_bytes(self._path, b"".join(map(_line, self.records)))
+        self._writer = tf.summary.create_file_writer(os.path.join(model_dir, LOGS))
+
+    def add(self, step: int, values: dict[str, float]) -> None:
+        self.records.append({"step": step, **values})
+        with storage.open_file(self._path, "ab") as file:
+            file.write(_line(self.records[-1]))
+        try:
+            with self._writer.as_default(step):
+                for name, value in values.items():
+                    tf.summary.scalar(name, value)
+            self._writer.flush()
+        except tf.errors.OpError as error:
+            raise OSError(f"Could not write TensorBoard's logs: {error.message.splitlines()[0]}") from error
+
+    def close(self) -> None:
+        with contextlib.suppress(tf.errors.OpError):
+            self._writer.close()
+
+
+def _line(record: dict[str, Any]) -> bytes:
+    return json.dumps(record).encode() + b"\n"

@@ -1,0 +1,174 @@
+"""What an experiment file may say."""
+
+import dataclasses
+from dataclasses import field
+from typing import Any, Literal
+
+from t5keras.errors import InputError
+from t5keras.settings import MAX_LENGTH
+
+Objective = Literal[
+    "span_corruption", "iid_denoising", "drop_tokens", "mass", "bert", "deshuffle", "prefix_lm", "lm"
+]
+DType = Literal["float32", "mixed_bfloat16", "mixed_float16"]
+Metric = Literal["exact_match", "macro_f1", "bleu", "rouge"]
+
+DEFAULT_BATCH_SIZE = 8
+
+
+def _number(default: Any = None, **bounds: float) -> Any:
+    """A number with bounds: `least` and `most`, or `above` and `below`."""
+    return field(default=default, metadata=bounds)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Model:
+    """In a file, the `T5Config` fields of `shape` stand directly beside the other keys."""
+
+    preset: str | None = None
+    load_weights: bool = True
+    vocabulary: str | None = None
+    add_tokens: bool | list[str] = False
+    decoding: dict[str, Any] = field(default_factory=dict)
+    shape: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Data:
+    """One of `task`, `text` and `train` says where examples come from."""
+
+    task: str | list[str] | None = None
+    data_dir: str | None = None
+    split: str | None = None
+    rate: Literal["equal", "proportional", "temperature"] | None = None
+    limit: int | None = _number(least=1)
+    temperature: float | None = _number(above=0)
+    sizes: dict[str, int] | None = None
+    limits: dict[str, int] | None = None
+
+    text: str | list[str] | None = None
+    objective: Objective | None = None
+    noise_density: float | None = _number(above=0, below=1)
+    mean_span_length: float | None = _number(least=1)
+    closing_sentinel: bool | None = None
+    max_tokens: int | None = _number(least=1)
+
+    train: str | None = None
+    validation: str | None = None
+    validation_fraction: float | None = _number(least=0, below=1)
+    prefix: str | None = None
+    template: str | None = None
+    input_column: str | None = None
+    target_column: str | None = None
+
+    input_length: int | None = _number(least=2, most=MAX_LENGTH)
+    target_length: int | None = _number(least=2, most=MAX_LENGTH)
+    batch_size: int | None = _number(least=1)
+    tokens_per_batch: int | None = _number(least=1)
+
+    def __post_init__(self) -> None:
+        sources = [name for name in ("task", "text", "train") if getattr(self, name)]
+        if len(sources) != 1:
+            given = f", not {' and '.join(sources)}; set the others to null" if sources else ""
+            raise InputError(f"Give one of data.task, data.text and data.train{given}.")
+        for name, owners in _GOES_WITH.items():
+            if getattr(self, name) is not None and sources[0] not in owners:
+                raise InputError(f"data.{name} goes with data.{owners[0]}, not with data.{sources[0]}.")
+        for name in ("rate", "limit", "temperature", "sizes", "limits"):
+            if getattr(self, name) is not None and isinstance(self.task, str):
+                raise InputError(f"data.{name} mixes a list of tasks, but data.task is one name.")
+        if (self.rate == "temperature") != (self.temperature is not None):
+            raise InputError("data.rate: temperature and data.temperature go together.")
+        _not_both("data", self, "batch_size", "tokens_per_batch")
+        _not_both("data", self, "validation", "validation_fraction")
+        _not_both("data", self, "prefix", "template")
+
+    @property
+    def objective_options(self) -> dict[str, Any]:
+        names = ("noise_density", "mean_span_length", "closing_sentinel")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+_GOES_WITH = {
+    **dict.fromkeys(("split", "rate", "limit", "temperature", "sizes", "limits"), ("task",)),
+    **dict.fromkeys(("objective", "noise_density", "mean_span_length", "closing_sentinel"), ("text",)),
+    **dict.fromkeys(("validation", "prefix", "template", "input_column", "target_column"), ("train",)),
+    "max_tokens": ("text",),
+    "validation_fraction": ("train", "text"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Trainer:
+    steps: int | None = _number(least=1)
+    epochs: int | None = _number(least=1)
+    optimizer: Literal["adafactor", "adam", "adamw", "sgd"] = "adafactor"
+    schedule: Literal["constant", "inverse_square_root"] = "constant"
+    learning_rate: float = _number(1e-3, above=0)
+    warmup_steps: int = _number(0, least=0)
+    z_loss: float = _number(0.0, least=0)
+    label_smoothing: float = _number(0.0, least=0, below=1)
+    gradient_accumulation: int = _number(1, least=1)
+    recompute: bool = False
+    dtype: DType = "float32"
+    seed: int = _number(0, least=0, most=2**31 - 1)
+    checkpoint_every: int = _number(1000, least=1)
+    keep_checkpoints: int = _number(3, least=1)
+    log_every: int = _number(100, least=1)
+
+    def __post_init__(self) -> None:
+        _not_both("trainer", self, "epochs", "steps")
+        if self.schedule == "inverse_square_root" and not self.warmup_steps:
+            raise InputError(
+                "The inverse_square_root schedule needs trainer.warmup_steps; the paper has 10000."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    every: int | None = _number(least=1)
+    tasks: list[str] | None = None
+    split: str | None = None
+    limit: int | None = _number(least=1)
+    metric: Metric = "exact_match"
+    at_start: bool = False
+    keep_best: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Experiment:
+    imports: list[str] = field(default_factory=list)
+    model: Model
+    data: Data
+    trainer: Trainer = field(default_factory=Trainer)
+    evaluation: Evaluation = field(default_factory=Evaluation)
+
+    def __post_init__(self) -> None:
+        if self.model.preset is None and self.model.vocabulary is None:
+            raise InputError("Give model.preset, such as t5-small, or model.vocabulary for a new model.")
+        if self.trainer.steps is None and (self.data.tokens_per_batch or self.data.text):
+            raise InputError("Give trainer.steps: text and packed batches are not counted in epochs.")
+        if self.model.add_tokens is True and not self.data.train:
+            raise InputError(
+                "model.add_tokens: true reads the file in data.train. Otherwise, list the tokens."
+            )
+        if self.evaluation.metric != Evaluation.metric and not self.data.train:
+            raise InputError(
+                "evaluation.metric is for the file in data.train. A task brings its own metrics."
+            )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns what a file would say, defaults included."""
+        values = dataclasses.asdict(self)
+        values["model"].update(values["model"].pop("shape"))
+        return {
+            name: {key: value for key, value in part.items() if value is not None}
+            if isinstance(part, dict)
+            else part
+            for name, part in values.items()
+        }
+
+
+def _not_both(section: str, values: Any, one: str, other: str) -> None:
+    if getattr(values, one) is not None and getattr(values, other) is not None:
+        raise InputError(f"Give {section}.{one} or {section}.{other}, not both.")

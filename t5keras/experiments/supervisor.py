@@ -1,0 +1,84 @@
+"""What happens between the steps of a run: logs, validation, checkpoints, and reasons to stop."""
+
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from t5keras.errors import InputError
+from t5keras.experiments.checkpoints import Checkpoints
+from t5keras.experiments.history import History
+from t5keras.experiments.progress import Progress
+from t5keras.experiments.schema import Experiment
+from t5keras.experiments.stream import Stream
+from t5keras.experiments.validation import Validation
+
+
+class Supervisor(keras.callbacks.Callback):
+    """Counts steps as updates of the weights; with gradient accumulation, Keras counts their parts.
+
+    Args:
+        steps: The step at which the run ends.
+        steps_per_epoch: Set if the data has epochs; they are then the default time between validations.
+        signals: The signals received so far.
+    """
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        steps: int,
+        steps_per_epoch: int | None,
+        stream: Stream,
+        checkpoints: Checkpoints,
+        history: History,
+        validation: Validation,
+        signals: list[int],
+    ) -> None:
+        super().__init__()
+        self._trainer, self._steps, self._signals = experiment.trainer, steps, signals
+        self._stream, self._checkpoints = stream, checkpoints
+        self._history, self._validation = history, validation
+        by_epoch = steps_per_epoch if experiment.trainer.steps is None or experiment.data.train else None
+        self._validate_every = experiment.evaluation.every or by_epoch or experiment.trainer.checkpoint_every
+        self.progress = Progress(steps, steps_per_epoch)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        step, part = divmod(self._stream.batches, self._trainer.gradient_accumulation)
+        if not math.isfinite(logs["loss"]):
+            self._diverged(f"The loss became {float(logs['loss'])}", step + bool(part))
+        if part:
+            return
+        self.progress.update(step, float(logs["loss"]), self._stream.tokens)
+
+        def due(every: int) -> bool:
+            return step % every == 0 or step == self._steps
+
+        validates = bool(self._validation) and due(self._validate_every)
+        saves = due(self._trainer.checkpoint_every) or bool(self._signals)
+        if (validates or saves) and not all(tf.reduce_all(tf.math.is_finite(w)) for w in self.model.weights):
+            self._diverged("The weights became nan or infinite", step)  # No loss has seen this update yet.
+        if validates or due(self._trainer.log_every):
+            self._log(step, logs, validates)
+        if saves:
+            self._checkpoints.save(step)
+        if saves and self._signals and step < self._steps:
+            self.progress.say(f"Stopped, and saved step {step}. Run the same command to go on.")
+            raise SystemExit(128 + self._signals[0])
+
+    def _log(self, step: int, logs: dict[str, Any], validates: bool) -> None:
+        values = {name: float(value) for name, value in logs.items()}
+        values["learning_rate"] = float(self.model.optimizer.learning_rate)
+        if self.progress.tokens_per_second is not None:
+            values["tokens_per_second"] = self.progress.tokens_per_second
+        scores = self._validation.run(step, self._history.records) if validates else {}
+        self._history.add(step, {**values, **scores})
+        if validates or step == self._steps:
+            self.progress.show(step, {"loss": values["loss"], **scores})
+        self.model.reset_metrics()  # Each record has the mean since the one before.
+
+    def _diverged(self, fault: str, step: int) -> None:
+        raise InputError(
+            f"{fault} at step {step}, so that step was not saved. {self._checkpoints.describe_last()} "
+            "Lower trainer.learning_rate, and set trainer.dtype to float32 if it was another."
+        )

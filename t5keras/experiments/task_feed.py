@@ -1,0 +1,92 @@
+"""An experiment's data, where it comes through seqio: tasks, mixtures and plain text."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import seqio
+import tensorflow as tf
+
+from t5keras import registry
+from t5keras.data import features
+from t5keras.data.strings import pad
+from t5keras.errors import InputError
+from t5keras.experiments.plan import Plan
+from t5keras.experiments.schema import Data, Experiment
+from t5keras.sources.data_dir import set_data_dir
+from t5keras.t5 import T5
+
+_HELD_OUT_EXAMPLES = 256
+_HELD_OUT_TOKENS = 4096  # In one batch.
+
+
+def load_registry(experiment: Experiment) -> None:
+    if experiment.data.data_dir is not None:
+        set_data_dir(experiment.data.data_dir)
+    registry.load_tasks(experiment.imports)
+
+
+class TaskFeed:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, data, trainer = plan, plan.experiment.data, plan.experiment.trainer
+        self.task = registry.get_task(_task_of(data), plan.tokenizer.with_tokens(plan.new_tokens))
+        split = data.split or "train"
+        self._examples = self._read(split, seed=trainer.seed)
+        self.num_examples = registry.num_examples(self.task, split) if trainer.steps is None else None
+
+    def examples(self, model: T5) -> tf.data.Dataset:
+        return self._examples
+
+    def scorers(self, model: T5) -> list[Callable[[], dict[str, float]]]:
+        """A task without metrics, such as a pre-training objective, is scored by its held-out loss."""
+        if not isinstance(self.task, seqio.Task) or self.task.metric_fns or not _is_held_out(self.task):
+            return []
+        examples = self._read(registry.default_split(self.task), seed=0, repeat=False)
+        examples = list(
+            examples.take(self._plan.experiment.evaluation.limit or _HELD_OUT_EXAMPLES).as_numpy_iterator()
+        )
+        pairs = (pad([example[name] for example in examples]) for name in ("inputs", "targets"))
+        return [functools.partial(_held_out_loss, model, features.from_pairs(model.config, *pairs))]
+
+    def _read(self, split: str, **options: Any) -> tf.data.Dataset:
+        lengths = {name: getattr(self._plan.settings, name) for name in ("input_length", "target_length")}
+        return registry.training_examples(self.task, split, **lengths, **options)
+
+
+def evaluation_tasks(plan: Plan, trained_on: Any) -> list[seqio.Task]:
+    """Returns the tasks named under `evaluation`, or else those trained on that can be scored."""
+    options, tokenizer = plan.experiment.evaluation, plan.tokenizer.with_tokens(plan.new_tokens)
+    if options.tasks is None:
+        return [task for task in registry.leaf_tasks(trained_on) if task.metric_fns and _is_held_out(task)]
+    return [
+        task for name in options.tasks for task in registry.leaf_tasks(registry.get_task(name, tokenizer))
+    ]
+
+
+def _task_of(data: Data) -> Any:
+    if not isinstance(data.task, list):
+        return data.task
+    rate = registry.equal() if data.rate == "equal" else registry.proportional(data.limit)
+    if data.rate == "temperature":
+        rate = registry.temperature(data.temperature or 1.0, data.limit or 2**21)
+    return registry.make_mixture("data.task", data.task, rate, sizes=data.sizes, limits=data.limits)
+
+
+def _is_held_out(task: seqio.Task) -> bool:
+    with contextlib.suppress(InputError):
+        return registry.default_split(task) != "train"
+    return False
+
+
+def _held_out_loss(model: T5, batch: features.Features) -> dict[str, float]:
+    """`held_out_token_loss` leaves out sentinels and EOS, which are easy and would flatter a model."""
+    tokenizer, targets = model.text_encoder().tokenizer, np.asarray(batch["decoder_target_tokens"])
+    easy = np.isin(targets, [tokenizer.eos_id, *map(tokenizer.sentinel_id, range(tokenizer.extra_ids))])
+    weights = np.asarray(batch["decoder_loss_weights"])
+    size = max(1, _HELD_OUT_TOKENS // (model.input_length + model.target_length))
+    return {
+        name: model.evaluate({**batch, "decoder_loss_weights": counted}, batch_size=size, verbose=0)[0]
+        for name, counted in (("held_out_loss", weights), ("held_out_token_loss", weights * ~easy))
+    }

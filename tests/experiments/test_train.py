@@ -1,0 +1,150 @@
+"""Whole runs of a tiny model, stopped in every way."""
+
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import filelock
+import numpy as np
+import pytest
+
+from t5keras import checkpoint_folders, storage
+from t5keras.cli.main import main
+from t5keras.experiments.progress import Progress
+from t5keras.experiments.validation import best_record
+from t5keras.presets import tensor_file
+from t5keras.presets.load import open_preset
+
+EXPERIMENT = """
+imports: [{folder}/team.py]
+model: {{preset: t5-small, load_weights: false, d_model: 8, d_ff: 8, d_kv: 4, num_heads: 1, num_layers: 1}}
+data: {{task: counting, input_length: 16, target_length: 8, tokens_per_batch: 32}}
+trainer: {{steps: 40, learning_rate: 0.05, gradient_accumulation: 2, checkpoint_every: 5, log_every: 5,
+          keep_checkpoints: 2}}
+"""
+TEAM = """
+import seqio, tensorflow as tf, t5keras
+
+def example(number):
+    text = tf.strings.as_string(number)
+    return dict(inputs="count " + text, targets=text)
+
+def register(name, make):
+    source = seqio.FunctionDataSource(lambda split, shuffle_files, seed=None: make().map(example), ["train"])
+    t5keras.registry.add_task(name, source=source, preprocessors=[])
+
+register("counting", lambda: tf.data.Dataset.range(700))
+register("generated", lambda: tf.data.Dataset.from_generator(lambda: range(700), tf.int64, []))
+"""
+
+
+@pytest.fixture(scope="module")
+def command(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("experiment")
+    (folder / "team.py").write_text(TEAM)
+    (folder / "run.yaml").write_text(EXPERIMENT.format(folder=folder))
+    return lambda model_dir, *sets: [
+        *("train", str(folder / "run.yaml"), "--model-dir", str(model_dir)),
+        *(["--set", *sets] if sets else []),
+    ]
+
+
+@pytest.fixture(scope="module")
+def unbroken(command, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    assert main(command(folder)) == 0
+    return folder
+
+
+def weights(folder):
+    return np.concatenate([tensor.ravel() for _, tensor in open_preset(folder).tensors()])
+
+
+def records(folder):
+    return [json.loads(line) for line in storage.read_bytes(f"{folder}/metrics.jsonl").splitlines()]
+
+
+def at_step(monkeypatch, step, action):
+    update = Progress.update
+    monkeypatch.setattr(
+        Progress, "update", lambda s, now, *rest: (now == step and action(), update(s, now, *rest))
+    )
+
+
+def test_a_finished_folder_has_its_logs_its_last_checkpoints_and_the_model(unbroken):
+    logged = records(unbroken)
+    assert [record["step"] for record in logged] == list(range(5, 41, 5))
+    assert logged[-1]["loss"] < logged[0]["loss"] - 0.5
+    assert checkpoint_folders.steps(str(unbroken)) == [35, 40]
+    assert list((unbroken / "logs").glob("events.*"))
+    np.testing.assert_array_equal(weights(unbroken), weights(checkpoint_folders.latest(str(unbroken))))
+
+
+def test_a_killed_run_goes_on_to_the_same_weights(command, unbroken, tmp_path, capsys):
+    with subprocess.Popen([sys.executable, "-m", "t5keras", *command(tmp_path)]) as process:
+        while process.poll() is None and not os.path.exists(checkpoint_folders.path_of(str(tmp_path), 15)):
+            time.sleep(0.005)
+        process.kill()  # Most likely in the middle of that checkpoint.
+    assert process.returncode == -signal.SIGKILL
+    assert np.isfinite(weights(tmp_path)).all()  # An unfinished folder loads.
+    assert main(command(tmp_path)) == 0
+    err = capsys.readouterr().err
+    assert "Going on from step" in err
+    assert "skipped" not in err
+    np.testing.assert_array_equal(weights(tmp_path), weights(unbroken))
+    assert [record["loss"] for record in records(tmp_path)] == [
+        record["loss"] for record in records(unbroken)
+    ]
+
+
+def test_sigterm_a_full_disk_and_more_steps_lose_nothing_on_a_remote_folder(
+    command, unbroken, monkeypatch, capsys
+):
+    folder = "ram://bucket/run"
+
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        at_step(patch, 7, lambda: os.kill(os.getpid(), signal.SIGTERM))
+        assert main(command(folder, "trainer.steps=20")) == 128 + signal.SIGTERM
+    assert checkpoint_folders.steps(folder) == [5, 7]
+    with monkeypatch.context() as patch:
+        at_step(patch, 12, lambda: patch.setattr(tensor_file, "write", no_room))
+        assert main(command(folder)) == 2
+    assert "No space left on device. The checkpoint of step 10 is whole." in capsys.readouterr().err
+    assert main(command(folder)) == 0
+    np.testing.assert_array_equal(weights(folder), weights(unbroken))
+
+
+def test_a_pipeline_that_cannot_be_saved_is_replayed_with_a_warning(command, unbroken, tmp_path, capsys):
+    assert main(command(tmp_path, "data.task=generated", "trainer.steps=10")) == 0
+    assert "cannot be saved" in capsys.readouterr().err
+    assert main(command(tmp_path, "data.task=generated")) == 0
+    assert "20 batches are skipped" in capsys.readouterr().err
+    np.testing.assert_array_equal(weights(tmp_path), weights(unbroken))
+
+
+def test_another_experiment_and_a_folder_in_use_are_refused(command, unbroken, capsys):
+    assert main(command(unbroken, "trainer.seed=1")) == 2
+    assert "its trainer.seed is 0, not 1" in capsys.readouterr().err
+    with filelock.FileLock(unbroken / ".lock"):
+        assert main(command(unbroken)) == 2
+    assert "Another run is using" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("scores", "best"),
+    [
+        ([(90, 0.1), (25, 0.9), (75, 0.8), (50, 0.1)], 2),
+        ([(0, 9.0), (50, 0.9), (50, 0.5), (50, 0.7)], 2),
+        ([(0, 0.1), (0, 0.3), (0, 0.5)], 1),
+    ],
+)
+def test_the_best_step_has_the_highest_score_and_then_the_least_loss(scores, best):
+    logged = [{"step": step, "val_bleu": bleu, "val_loss": loss} for step, (bleu, loss) in enumerate(scores)]
+    assert best_record([*logged, {"step": 9, "loss": 0.0}])["step"] == best

@@ -1,0 +1,76 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from t5keras.errors import InputError
+from t5keras.experiments.parsing import parse
+from t5keras.experiments.yaml_files import dump, load_experiment
+
+SIMPLE = "model: {preset: t5-small}\ndata: {train: a.csv}\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def read(text, *overrides, encoding="utf-8"):
+        (tmp_path / "run.yaml").write_bytes(text.encode(encoding))
+        return load_experiment(tmp_path / "run.yaml", overrides)
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_numbers_are_read_as_people_write_them_in_any_encoding(load, encoding):
+    text = SIMPLE + "trainer: {learning_rate: 1e-3, steps: 1e6, z_loss: 0}\n"
+    trainer = load(text.replace("\n", "\r\n"), encoding=encoding).trainer
+    assert (trainer.learning_rate, trainer.steps, trainer.z_loss) == (0.001, 1_000_000, 0.0)
+
+
+def test_a_file_extends_another_and_set_has_the_last_word(load, tmp_path):
+    (tmp_path / "parent.yaml").write_text(SIMPLE + "trainer: {epochs: 2, seed: 5, log_every: 7}")
+    text = "extends: parent\nmodel: {d_model: 64}\ntrainer: {seed: 6}"
+    experiment = load(text, "trainer.steps=9", "trainer.log_every=null", "data.template=say: {a}")
+    assert (experiment.model.preset, experiment.model.shape) == ("t5-small", {"d_model": 64})
+    assert (experiment.trainer.steps, experiment.trainer.epochs) == (9, None)
+    assert (experiment.trainer.seed, experiment.trainer.log_every) == (6, 100)
+    assert experiment.data.template == "say: {a}"
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "message"),
+    [
+        (SIMPLE + "trainer: {stepz: 1}", [], "trainer.stepz is no key. Did you mean 'steps'"),
+        (SIMPLE + "trainer: {batch_size: 1}", [], "Did you mean 'data.batch_size'"),
+        (SIMPLE, ["model.d_modle=8"], "Did you mean 'd_model'"),
+        (SIMPLE, ["trainer.steps=many"], "trainer.steps must be a whole number, at least 1, not 'many'"),
+        (SIMPLE, ["trainer.steps=true"], "trainer.steps must be a whole number"),
+        (SIMPLE, ["trainer.dtype=half"], "one of float32, mixed_bfloat16"),
+        (SIMPLE, ["trainer.steps"], "must read KEY=VALUE"),
+        (SIMPLE, ["data.task=glue"], "not task and train"),
+        (SIMPLE, ["data.objective=mass"], "goes with data.text"),
+        (SIMPLE, ["data.tokens_per_batch=512"], "Give trainer.steps"),
+        (SIMPLE + "trainer: {steps: 1, epochs: 1}", [], "not both"),
+        (SIMPLE + "trainer:\n  steps: 1\n  steps: 2", [], "line 5: steps is given twice"),
+        (SIMPLE + "imports: !!python/name:os.getcwd", [], "line 3: tags"),
+        (SIMPLE + "imports: " + "[" * 5000, [], "nested deeper"),
+        (SIMPLE + "imports: &self [*self]", [], "more than 100,000 values"),
+        (SIMPLE + "trainer: [", [], "line 3"),
+        (SIMPLE + "format_version: 2", [], "newer t5keras"),
+        ("extends: run.yaml", [], "circle"),
+        ("extends: pretrain/tny", [], "Did you mean 'pretrain/tiny'"),
+        ("", [], "must hold a mapping"),
+    ],
+)
+def test_a_fault_is_named(load, text, overrides, message):
+    with pytest.raises(InputError, match=message):
+        load(text, *overrides)
+
+
+@given(prefix=st.text(min_size=1) | st.sampled_from(["1e3", "null", "007"]), rate=st.floats(1e-12, 10))
+def test_what_a_run_writes_down_reads_back_the_same(tmp_path_factory, prefix, rate):
+    values = {"model": {"preset": "m", "num_layers": 2}, "data": {"train": "t", "prefix": prefix}}
+    experiment, path = (
+        parse({**values, "trainer": {"learning_rate": rate}}),
+        tmp_path_factory.getbasetemp() / "p",
+    )
+    path.write_bytes(dump(experiment))
+    assert load_experiment(path) == experiment
