@@ -1,0 +1,188 @@
+"""Draws the text that a vocabulary is trained on from weighted corpora, in one pass and bounded memory."""
+
+import dataclasses
+import heapq
+import itertools
+import math
+import os
+import random
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from t5keras import storage
+from t5keras.data.files.json_values import read_json
+from t5keras.data.files.lines import decode
+from t5keras.data.files.source import extension, open_source
+from t5keras.errors import InputError
+from t5keras.settings import whole_number
+from t5keras.text.vocabulary_training import split_text
+
+SAMPLE_SIZE = 30_000_000  # Characters.
+
+_PASSAGE = 500  # Characters that are drawn together, so that memory does not depend on the length of lines.
+_JSON = (".jsonl", ".ndjson", ".json")
+_JSON_START = re.compile(r'\s*\{\s*"[^"]*"\s*:')
+_TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
+_C4_REPORT = "report.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """A file, a glob or a folder, and its weight in the sample."""
+
+    path: str
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.weight < math.inf:
+            raise InputError(f"{self.path}: the weight must be a number above 0, not {self.weight:g}.")
+
+    @classmethod
+    def parse(cls, argument: str) -> "Corpus":
+        """Reads `FILE[:WEIGHT]`. Only a number after the last colon is a weight, so `gs://b/x` has none."""
+        path, _, weight = argument.rpartition(":")
+        try:
+            number = float(weight)
+        except ValueError:
+            if path and "/" not in weight and not storage.exists(argument) and storage.exists(path):
+                raise InputError(f"{argument}: {weight!r} is no weight. Write one as in {path}:2.5") from None
+            return cls(argument)
+        return cls(path, number) if path else cls(argument)
+
+    def files(self) -> list[str]:
+        path = os.path.expanduser(self.path)
+        is_pattern = re.search(r"[*?\[]", path) and not storage.exists(path)
+        files = [file for match in (storage.glob(path) if is_pattern else [path]) for file in _walk(match)]
+        if not files:
+            raise InputError(f"{self.path}: no files. Give a file, a glob or a folder of text or JSON Lines.")
+        if path != "-" and not storage.exists(files[0]):
+            with open_source(files[0]):  # Fails, and suggests the nearest name.
+                pass
+        return files
+
+
+@dataclasses.dataclass(frozen=True)
+class Contribution:
+    """What one corpus holds, and the passages that it gave, in random order."""
+
+    corpus: Corpus
+    files: int
+    characters: int
+    passages: list[str]
+
+    @property
+    def sampled(self) -> int:
+        """The characters given. They are more than `characters` if the corpus was repeated."""
+        return sum(map(_length, self.passages))
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    sentences: list[str]
+    contributions: list[Contribution]
+
+
+def draw_sample(corpora: Sequence[Corpus], size: int = SAMPLE_SIZE, seed: int = 0) -> Sample:
+    """Returns `size` characters, or as many as the corpora hold, shared out by the weights alone.
+
+    With weights 3 and 1 and a size of 1,000, the corpora give 750 and 250 characters. One that holds more is
+    sampled evenly from its start to its end, and one that holds less is repeated.
+    """
+    whole_number("The sample size", size)
+    files = [corpus.files() for corpus in corpora]  # A mistyped name fails before the long read.
+    shares = [corpus.weight / sum(other.weight for other in corpora) for corpus in corpora]
+    generator = random.Random(seed)
+    drawn = []
+    for corpus, paths, share in zip(corpora, files, shares, strict=True):
+        passages = _passages(text for path in paths for text in _texts(path))
+        kept, characters = _reservoir(passages, math.ceil(size * share), generator)
+        if not characters:
+            raise InputError(f"{corpus.path} holds no text. Leave it out, or give another corpus.")
+        drawn.append(Contribution(corpus, len(paths), characters, kept))
+
+    total = min(size, sum(part.characters for part in drawn))
+    contributions = [
+        dataclasses.replace(part, passages=list(_fill(part.passages, round(total * share))))
+        for part, share in zip(drawn, shares, strict=True)
+    ]
+    for part in contributions:
+        if not part.passages:
+            raise InputError(
+                f"{part.corpus.path} gets no share of a sample of {total:,} characters. "
+                "Raise its weight, or the sample size."
+            )
+    sentences = [passage for part in contributions for passage in part.passages]
+    generator.shuffle(sentences)  # Long runs that repeat make SentencePiece's search for candidates crawl.
+    return Sample(sentences, contributions)
+
+
+def _walk(path: str) -> Iterator[str]:
+    if not storage.is_folder(path):
+        yield path
+        return
+    for name in storage.list_folder(path):
+        if not name.startswith(".") and name != _C4_REPORT:
+            yield from _walk(os.path.join(path, name))
+
+
+def _texts(path: str) -> Iterator[str]:
+    if extension(path) in _TABLES:
+        raise InputError(f'{path} is a table. Save its text as plain text, or as JSON Lines with "text".')
+    with open_source(path) as source:
+        lines = decode(source)
+        first = next((line for line in lines if line.strip()), "") if extension(path) not in _JSON else ""
+        lines = itertools.chain([first], lines)
+        if extension(path) not in _JSON and not _JSON_START.match(first):
+            yield from lines
+            return
+        for record in read_json(source.name, lines).records:
+            text = record.values.get("text")
+            if not isinstance(text, str):
+                names = ", ".join(record.values) or "no keys"
+                fault = f'"text" is {text!r:.40}' if "text" in record.values else f'no "text", only {names}'
+                raise InputError(f'{source.name}, line {record.line}: {fault}. Write {{"text": "..."}}.')
+            yield text
+
+
+def _passages(texts: Iterable[str]) -> Iterator[str]:
+    """Joins short texts and splits long ones."""
+    rest = ""
+    for text in texts:
+        if words := " ".join(text.split()):
+            rest = f"{rest} {words}" if rest else words
+            if len(rest) > _PASSAGE:
+                *whole, rest = split_text(rest, _PASSAGE)
+                yield from whole
+    if rest:
+        yield rest
+
+
+def _length(passage: str) -> int:
+    return len(passage) + 1  # With the space or the line break that ended it.
+
+
+def _reservoir(passages: Iterable[str], budget: int, generator: random.Random) -> tuple[list[str], int]:
+    """Returns the first `budget` characters of a shuffle of the passages, and the length of them all."""
+    heap: list[tuple[float, str]] = []
+    held = seen = 0
+    dropped = -1.0  # The highest key that lost its place: no lower one may take it.
+    for passage in passages:
+        seen += _length(passage)
+        key = generator.random()
+        if key > dropped:
+            heapq.heappush(heap, (key, passage))
+            held += _length(passage)
+            while len(heap) > 1 and held - _length(heap[0][1]) >= budget:
+                dropped, loser = heapq.heappop(heap)
+                held -= _length(loser)
+    return [passage for _, passage in sorted(heap, reverse=True)], seen
+
+
+def _fill(passages: list[str], characters: int) -> Iterator[str]:
+    for passage in itertools.cycle(passages):
+        if _length(passage) >= characters:
+            if characters > 1:
+                yield next(split_text(passage, characters - 1))
+            return
+        yield passage
+        characters -= _length(passage)
