@@ -13,6 +13,7 @@ if platform.machine().lower() in ("x86_64", "amd64") and "tensorflow" not in sys
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 if TYPE_CHECKING:
+    from t5keras import declarations as declarations
     from t5keras import layers as layers
     from t5keras import metrics as metrics
     from t5keras import postprocessors as postprocessors
@@ -48,7 +49,7 @@ _MODULES = {
     "get_task": "registry",
     "set_data_dir": "sources.data_dir",
 }
-_SUBMODULES = ("layers", "metrics", "postprocessors", "preprocessors", "registry", "sources")
+_SUBMODULES = ("declarations", "layers", "metrics", "postprocessors", "preprocessors", "registry", "sources")
 
 __all__ = [*_MODULES, *_SUBMODULES]
 

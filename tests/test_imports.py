@@ -14,11 +14,14 @@ PACKAGE = pathlib.Path(t5keras.__file__).parent
 
 # A part may import from its own row and from the rows below it. Unlisted single files are in the last row.
 ROWS = [
-    {"__init__", "__main__", "cli"},
+    {"__init__", "__main__", "cli", "tasks", "configs"},
     {"experiments"},
+    {"evaluation"},
     {"t5", "encoder"},
-    {"export", "evaluation", "mesh"},
+    {"export", "mesh"},
     {"training", "inference"},
+    {"declarations"},
+    {"registry", "sources", "preprocessors", "postprocessors", "metrics"},
     {"presets", "data"},
     {"models", "decoding"},
     {"layers"},
@@ -34,7 +37,7 @@ def row(part):
 
 def imports():
     """Yields the part, the file and the full name of everything imported, inside functions too."""
-    for path in sorted(PACKAGE.rglob("*.py")):
+    for path in sorted({*PACKAGE.rglob("*.py"), *(PACKAGE / "tasks").rglob("*.py")}):  # `tasks` is a link.
         parts = path.relative_to(PACKAGE).with_suffix("").parts
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
@@ -74,6 +77,20 @@ def test_no_part_imports_from_a_row_above_it():
     assert upward == []
 
 
+def is_public(name):
+    """Whether `t5keras.x` or `t5keras.x.y` is a name that the package offers, and not a file behind one."""
+    parts = name.split(".")[1:]
+    if len(parts) == 2 and (parts[1].startswith("_") or PACKAGE.joinpath(*parts).with_suffix(".py").exists()):
+        return False
+    return not parts or (parts[0] in t5keras.__all__ and len(parts) <= 2)
+
+
+def test_our_tasks_use_only_what_another_team_can():
+    names = [name for part, _, name in imports() if part == "tasks" and name.split(".")[0] == "t5keras"]
+    assert "t5keras.registry.add_mixture" in names
+    assert [name for name in names if part_of(name) != "tasks" and not is_public(name)] == []
+
+
 def test_the_peers_are_not_needed_at_run_time():
     assert not {name.split(".")[0] for *_, name in imports()} & {"torch", "transformers", "ctranslate2"}
 
@@ -90,6 +107,8 @@ def test_the_forward_pass_and_the_search_do_not_use_tensorflow_directly():
         "import t5keras; t5keras.T5Config.from_preset('t5-11b')",
         "from t5keras.cli.main import main; assert main(['--help']) == 0",
         "from t5keras.cli.main import main; assert main(['finetune', '--help']) == 0",
+        "from t5keras.cli.main import main; assert main(['evaluate', '--help']) == 0",
+        "import t5keras; t5keras.set_data_dir('data')",
         "import t5keras.experiments.plan",
     ],
 )

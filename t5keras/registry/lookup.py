@@ -37,4 +37,6 @@ def _registered() -> list[str]:
 def _nearest(name: str) -> str:
     # "cola" is far from "glue_cola_v002" letter by letter, and is still what people type.
     holders = [known for known in _registered() if f"_{name.lower()}_" in f"_{known}_"]
-    return f" Did you mean {min(holders, key=len)!r}?" if holders else suggest(name, _registered())
+    versions = [known for known in holders if known.startswith(f"{name.lower()}_v")]
+    nearest = versions[:2] or sorted(holders, key=len)[:1]
+    return f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else suggest(name, _registered())

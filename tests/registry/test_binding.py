@@ -136,3 +136,8 @@ def test_an_unknown_name_suggests_the_nearest(text_task, typed):
     text_task("team_triage_v1", ["a"])
     with pytest.raises(InputError, match="Did you mean 'team_triage_v1'"):
         t5keras.get_task(typed)
+
+
+def test_a_benchmarks_name_suggests_its_mixtures():
+    with pytest.raises(InputError, match="Did you mean 'glue_v002_equal' or 'glue_v002_proportional'"):
+        t5keras.get_task("glue")
