@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
     _check_output(folder, args.overwrite)
 
     sample = draw_sample(corpora, args.sample_size, args.seed)
-    for part in sample.contributions:
+    for part in sample:
         if part.sampled > _MANY_REPEATS * part.characters:
             warnings.warn(
                 f"{part.corpus.path} is repeated {part.sampled // part.characters:,} times to fill its "
@@ -66,11 +66,11 @@ def run(args: argparse.Namespace) -> None:
                 DataWarning,
                 stacklevel=2,
             )
-    characters = sum(part.sampled for part in sample.contributions)
+    characters = sum(part.sampled for part in sample)
     print(f"Training {args.size:,} pieces on {characters:,} characters.", file=sys.stderr)
     with _interruptible():
         model = train_vocabulary(
-            sample.sentences,
+            (passage for part in sample for passage in part.passages),
             args.size,
             byte_fallback=args.byte_fallback,
             character_coverage=args.character_coverage,
@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
     _check_output(folder, args.overwrite)  # Training takes long enough for a run to have started there.
     storage.make_folder(folder)
     storage.write_bytes(path, model)
-    _report(sample.contributions, characters, tokenizer)
+    _report(sample, characters, tokenizer)
     print(f"Wrote {path}: {args.size:,} pieces, {tokenizer.vocab_size:,} tokens with the sentinels.")
 
 

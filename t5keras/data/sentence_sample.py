@@ -44,7 +44,7 @@ class Corpus:
         try:
             number = float(weight)
         except ValueError:
-            if path and "/" not in weight and not storage.exists(argument) and storage.exists(path):
+            if not storage.is_remote(argument) and os.path.exists(path) and not os.path.exists(argument):
                 raise InputError(f"{argument}: {weight!r} is no weight. Write one as in {path}:2.5") from None
             return cls(argument)
         return cls(path, number) if path else cls(argument)
@@ -76,13 +76,7 @@ class Contribution:
         return sum(map(_length, self.passages))
 
 
-@dataclasses.dataclass(frozen=True)
-class Sample:
-    sentences: list[str]
-    contributions: list[Contribution]
-
-
-def draw_sample(corpora: Sequence[Corpus], size: int = SAMPLE_SIZE, seed: int = 0) -> Sample:
+def draw_sample(corpora: Sequence[Corpus], size: int = SAMPLE_SIZE, seed: int = 0) -> list[Contribution]:
     """Returns `size` characters, or as many as the corpora hold, shared out by the weights alone.
 
     With weights 3 and 1 and a size of 1,000, the corpora give 750 and 250 characters. One that holds more is
@@ -111,9 +105,7 @@ def draw_sample(corpora: Sequence[Corpus], size: int = SAMPLE_SIZE, seed: int = 
                 f"{part.corpus.path} gets no share of a sample of {total:,} characters. "
                 "Raise its weight, or the sample size."
             )
-    sentences = [passage for part in contributions for passage in part.passages]
-    generator.shuffle(sentences)  # Long runs that repeat make SentencePiece's search for candidates crawl.
-    return Sample(sentences, contributions)
+    return contributions
 
 
 def _walk(path: str) -> Iterator[str]:
@@ -130,16 +122,14 @@ def _texts(path: str) -> Iterator[str]:
         raise InputError(f'{path} is a table. Save its text as plain text, or as JSON Lines with "text".')
     with open_source(path) as source:
         lines = decode(source)
-        first = next((line for line in lines if line.strip()), "") if extension(path) not in _JSON else ""
-        lines = itertools.chain([first], lines)
-        if extension(path) not in _JSON and not _JSON_START.match(first):
+        if extension(path) not in _JSON and not _JSON_START.match(source.head.decode("utf-8-sig", "ignore")):
             yield from lines
             return
         for record in read_json(source.name, lines).records:
             text = record.values.get("text")
             if not isinstance(text, str):
                 names = ", ".join(record.values) or "no keys"
-                fault = f'"text" is {text!r:.40}' if "text" in record.values else f'no "text", only {names}'
+                fault = '"text" is no string' if "text" in record.values else f'no "text", only {names}'
                 raise InputError(f'{source.name}, line {record.line}: {fault}. Write {{"text": "..."}}.')
             yield text
 
