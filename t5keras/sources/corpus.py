@@ -1,0 +1,122 @@
+"""The seqio source that streams text and JSON Lines files of any size."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import seqio
+import tensorflow as tf
+
+from t5keras.errors import InputError, suggest
+from t5keras.sources.corpus_blocks import Blocks, divide
+from t5keras.sources.corpus_paths import Patterns, find_files
+
+DEFAULT_VALIDATION_FRACTION = 0.01
+
+_BLOCKS_A_CALL = 8  # A call of Python waits for the interpreter, so each does a good deal of work.
+_OPEN_FILES = 16
+_READ_BYTES = 1 << 16
+
+_as_written = tf.autograph.experimental.do_not_convert
+
+
+class Corpus(seqio.DataSource):
+    """Gives `{"text": ...}` for each block of a few thousand characters. Its iterators can be saved.
+
+    >>> Corpus("books/*.txt.gz").get_dataset("validation")
+
+    The start of every file is checked at once, and the rest as it is read. Where `train-*.jsonl.gz` has
+    `validation-*.jsonl.gz` beside it, those are the splits, and each document is an example.
+
+    Args:
+        patterns: Files, globs or folders, local or not: UTF-8 text or JSON Lines with `text`, maybe gzipped.
+        validation_fraction: The share of blocks to hold out, by default 1%. With 0 there is only `train`.
+    """
+
+    def __init__(self, patterns: Patterns, validation_fraction: float | None = None) -> None:
+        fraction = DEFAULT_VALIDATION_FRACTION if validation_fraction is None else validation_fraction
+        if isinstance(fraction, bool) or not isinstance(fraction, numbers.Real) or not 0 <= fraction < 1:
+            raise InputError(f"validation_fraction must be at least 0 and below 1, not {fraction!r}.")
+        train, validation = find_files(patterns)
+        if validation and validation_fraction:
+            raise InputError(
+                f"validation_fraction has no use, as {validation[0]} is held out already. Leave it out."
+            )
+        self._patterns, self._is_split_by_file = patterns, bool(validation)
+        self._blocks = {"train": divide(train, 0 if validation else fraction)}
+        if fraction:
+            self._blocks["validation"] = divide(validation, 0) if validation else self._blocks["train"]
+        super().__init__(splits=self._blocks, caching_permitted=False)
+        self._check_rest(train[0])
+
+    def __repr__(self) -> str:
+        return f"Corpus({self._patterns!r})"
+
+    @property
+    def supports_arbitrary_sharding(self) -> bool:
+        return True
+
+    def list_shards(self, split: str) -> Sequence[str]:
+        return [part.file.path for part in self._parts(split)]
+
+    def get_dataset(
+        self,
+        split: str = "train",
+        shuffle: bool = True,
+        seed: int | None = None,
+        shard_info: seqio.ShardInfo | None = None,
+        **unused: Any,
+    ) -> tf.data.Dataset:
+        """With `shuffle`, files are interleaved, in another order in each pass."""
+        parts, held_out = self._parts(split), split == "validation" and not self._is_split_by_file
+        shard, num_shards = (shard_info.index, shard_info.num_shards) if shard_info else (0, 1)
+        # With few files, their sizes would decide how much each worker gets.
+        by_file = len(parts) >= _OPEN_FILES * num_shards and not held_out
+        if by_file:
+            parts, shard, num_shards = parts[shard::num_shards], 0, 1
+
+        def decode(index: int, call: int, lines: np.ndarray) -> np.ndarray:
+            part, first_block = parts[index], int(call) * _BLOCKS_A_CALL
+            if self._is_split_by_file:
+                texts = filter(None, part.file.texts(lines, first_block * part.lines + 1))
+                return np.array([text.encode() for text in texts], object)
+            return np.array([text.encode() for text in part.read(lines, first_block, held_out)], object)
+
+        def read(index: tf.Tensor, path: tf.Tensor, packing: tf.Tensor, size: tf.Tensor) -> tf.data.Dataset:
+            def texts(call: tf.Tensor, lines: tf.Tensor) -> dict[str, tf.Tensor]:
+                decoded = tf.numpy_function(decode, [index, call, lines], tf.string, stateful=False)
+                return {"text": tf.ensure_shape(decoded, [None])}
+
+            lines = tf.data.TextLineDataset(path, packing, _READ_BYTES)
+            examples = lines.batch(size * _BLOCKS_A_CALL).enumerate().map(_as_written(texts)).unbatch()
+            return examples.shard(num_shards, (shard + index) % num_shards) if num_shards > 1 else examples
+
+        files = tf.data.Dataset.from_tensor_slices(
+            (
+                np.arange(len(parts)),
+                [part.file.path for part in parts],
+                ["GZIP" if part.file.gzipped else "" for part in parts],
+                np.array([part.lines for part in parts], np.int64),
+            )
+        )
+        if not shuffle:
+            return files.flat_map(_as_written(read))
+        return files.shuffle(len(parts), seed).interleave(_as_written(read), _OPEN_FILES)
+
+    def _parts(self, split: str) -> list[Blocks]:
+        if split not in self._blocks:
+            known = list(self._blocks)
+            raise InputError(
+                f"{self} has no split {split!r}.{suggest(split, known)} It has: {', '.join(known)}."
+            )
+        return self._blocks[split]
+
+    def _check_rest(self, path: str) -> None:
+        parts = self._blocks["train"]
+        if any(not part.is_held_out(number) for part in parts for number in part.sampled()):
+            return
+        if next(iter(self.get_dataset("train", shuffle=False)), None) is None:
+            raise InputError(
+                f"{path}: too little text to hold a part out. Give more, or set validation_fraction to 0."
+            )

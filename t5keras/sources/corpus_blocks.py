@@ -1,0 +1,100 @@
+"""Divides a corpus into blocks of running text, and decides which of them are held out."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from t5keras.errors import InputError
+from t5keras.sources.corpus_file import HEAD_CHARACTERS, CorpusFile
+
+BLOCK_CHARACTERS = 8192
+_SMALL_BLOCK_CHARACTERS = 512
+_SAMPLE_CHARACTERS = 1 << 20  # Read at the start, from all files together.
+_TURN = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Blocks:
+    """A file as numbered blocks of `lines` lines each.
+
+    Each block moves a hand by `step` around a dial, from `phase`, and is held out if the hand has just passed
+    zero. So held-out blocks are evenly spaced, and nothing needs to know how long the file is.
+    """
+
+    file: CorpusFile
+    characters: int
+    lines: int
+    step: int
+    phase: int
+
+    def is_held_out(self, number: int) -> bool:
+        return (self.phase + number * self.step) % _TURN < self.step
+
+    def read(self, lines: Sequence[bytes], first_block: int, held_out: bool) -> Iterator[str]:
+        """Yields the blocks on one side of the split, from lines that start at the block `first_block`."""
+        texts = self.file.texts(lines, first_block * self.lines + 1)
+        for block, start in enumerate(range(0, len(texts), self.lines), first_block):
+            text = " ".join(filter(None, texts[start : start + self.lines]))
+            for number, piece in enumerate(_pieces(text, self.characters), block):
+                if self.is_held_out(number) == held_out:
+                    yield piece
+
+    def sampled(self) -> list[int]:
+        """Returns the numbers of the blocks that are known to hold text."""
+        sizes = self.file.line_sizes
+        return [
+            at // self.lines for at in range(0, len(sizes), self.lines) if any(sizes[at : at + self.lines])
+        ]
+
+
+def divide(paths: Sequence[str], validation_fraction: float) -> list[Blocks]:
+    """Samples the files, and returns the blocks of those that hold text."""
+    share = max(HEAD_CHARACTERS, _SAMPLE_CHARACTERS // len(paths))
+    with ThreadPoolExecutor(16) as pool:  # Most of the time goes to waiting, on an object store.
+        files = list(pool.map(lambda path: CorpusFile.sample(path, share), paths))
+    files = [file for file in files if any(file.line_sizes) or not file.complete]
+    if not files:
+        others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+        raise InputError(f"{paths[0]}{others}: no text. Give files that hold some.")
+    size = _block_characters(files, validation_fraction)
+    step = min(max(1, round(validation_fraction * _TURN)), _TURN - 1) if validation_fraction else 0
+    blocks = [Blocks(file, size, file.lines_in(size), step, file.fingerprint % _TURN) for file in files]
+    sides = {part.is_held_out(number) for part in blocks for number in part.sampled()}
+    return blocks if not step or len(sides) == 2 else _around_the_middle(blocks)
+
+
+def _block_characters(files: Sequence[CorpusFile], validation_fraction: float) -> int:
+    """A corpus that is too small to spare a whole block gets smaller ones."""
+    if not validation_fraction or not all(file.complete for file in files):
+        return BLOCK_CHARACTERS
+    total = sum(sum(file.line_sizes) for file in files)
+    least = max(1, min(_SMALL_BLOCK_CHARACTERS, total // 4))
+    return min(max(round(total * validation_fraction), least), BLOCK_CHARACTERS)
+
+
+def _around_the_middle(blocks: Sequence[Blocks]) -> list[Blocks]:
+    """Sets one dial for all files, such that the middle block of the sample is held out."""
+    known: list[int] = []
+    offsets = []
+    for part in blocks:
+        offsets.append(known[-1] + 1 if known else 0)
+        known += [offsets[-1] + number for number in part.sampled()]
+    middle = known[len(known) // 2] if known else 0
+    return [
+        dataclasses.replace(part, phase=(offset - middle) * part.step % _TURN)
+        for part, offset in zip(blocks, offsets, strict=True)
+    ]
+
+
+def _pieces(text: str, size: int) -> Iterator[str]:
+    """Cuts a block that very long lines made too large, at spaces if there are any."""
+    start = 0
+    while len(text) - start > 2 * size:
+        space = text.find(" ", start + size, start + size + _SMALL_BLOCK_CHARACTERS)
+        if space < 0 and len(text) - start < size + _SMALL_BLOCK_CHARACTERS:
+            break
+        end = start + size if space < 0 else space + 1
+        yield text[start:end]
+        start = end
+    if start < len(text):
+        yield text[start:]
