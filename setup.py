@@ -6,8 +6,9 @@ from setuptools import find_packages, setup
 ROOT = pathlib.Path(__file__).parent
 VERSION = re.search(r'__version__ = "(.+)"', (ROOT / "t5keras/__init__.py").read_text(encoding="utf-8"))[1]
 
-# Each installed package, and the folder that holds it with its subpackages.
-FOLDERS = {"t5keras": "t5keras"}
+# Each installed package, and the folder that holds it with its subpackages. In a checkout, the links
+# t5keras/tasks and t5keras/configs make the last two importable.
+FOLDERS = {"t5keras": "t5keras", "t5keras.tasks": "tasks", "t5keras.configs": "configs"}
 
 EXTRAS = {
     "parquet": ["pyarrow>=15"],
@@ -22,9 +23,9 @@ EXTRAS["test"] = [
     "pytest-xdist>=3",
     "ruff>=0.17",
     "safetensors>=0.5",
-    "seqio>=0.0.20",
     "torch>=2.13",
     "transformers>=5.27,<6",
+    "types-PyYAML",
     "types-tqdm",
 ]
 
@@ -38,20 +39,29 @@ setup(
     license_files=["LICENSE"],
     python_requires=">=3.10",
     package_dir=FOLDERS,
-    packages=[
-        name
-        for package, folder in FOLDERS.items()
-        for name in (package, *(f"{package}.{child}" for child in find_packages(folder)))
-    ],
-    package_data={"t5keras": ["py.typed"]},
+    packages=sorted(
+        {
+            *FOLDERS,
+            *(f"{name}.{child}" for name, folder in FOLDERS.items() for child in find_packages(folder)),
+        }
+    ),
+    package_data={"t5keras": ["py.typed"], "t5keras.configs": ["**/*.yaml"]},
     install_requires=[
         "huggingface_hub>=1.0,<3",
         "keras>=3.16,<4",
         "numpy>=1.26",
         "protobuf>=5.28",
+        "pyyaml>=6",
+        "rouge-score>=0.1.2",
+        "sacrebleu>=2.4,<3",
+        "scikit-learn>=1.4",
+        "scipy>=1.11",
         # 0.2.2 splits ties unlike the copy inside TF Text 2.22, and 0.2.3 needs protobuf 7 without saying so.
         "sentencepiece==0.2.1",
+        "seqio>=0.0.20,<0.1",
+        "tensorboard>=2.20",
         "tensorflow>=2.20,<2.23",
+        "tensorflow-datasets>=4.9.10,<5",
         "tensorflow-text>=2.20,<2.23",
         "tqdm>=4.66",
     ],
