@@ -1,6 +1,7 @@
 """Short ways to register the usual kinds of task."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,6 @@ from t5keras.metrics import accuracy, bleu
 from t5keras.postprocessors import string_label_to_class_id
 from t5keras.preprocessors import classify, translate, translation_prefix
 from t5keras.registry import add_task
-from t5keras.text.template import Template
 
 
 def register_classification(
@@ -37,14 +37,16 @@ def register_classification(
     """
     if isinstance(labels, str) or len(labels) < 2 or len(set(labels)) < len(labels):
         raise InputError(f"{name}: the labels are {labels!r}. Give a sequence of two or more distinct names.")
-    marked = Template(template).render(dict.fromkeys(Template(template).fields, "\0"))
+    before_field = re.match(r"((?:[^{]|\{\{)*)\{(?!\{)", template)
+    if before_field is None:
+        raise InputError(f"{name}: the template {template!r} has no {{field}}. Add one, such as {{text}}.")
     return add_task(
         name,
         source=source,
         preprocessors=[functools.partial(classify, template=template, labels=tuple(labels))],
         postprocess_fn=functools.partial(string_label_to_class_id, label_classes=tuple(labels)),
         metric_fns=metrics,
-        prefix=marked.partition("\0")[0].strip() or None,
+        prefix=before_field[1].replace("{{", "{").replace("}}", "}").strip() or None,
     )
 
 

@@ -8,7 +8,9 @@ from t5keras.registry import add_task
 add_task(
     "cnn_dailymail_v002",
     source=sources.cnn_dailymail(),
-    preprocessors=[functools.partial(preprocessors.summarize, article_key="article", summary_key="highlights")],
+    preprocessors=[
+        functools.partial(preprocessors.summarize, article_key="article", summary_key="highlights")
+    ],
     metric_fns=[metrics.rouge],
     prefix="summarize:",
 )

@@ -53,7 +53,11 @@ def stsb(example: Mapping[str, Any]) -> dict[str, Any]:
     """Writes the similarity of two sentences to the nearest 0.2: 3.25 gives `3.2`, and 2.57 gives `2.6`."""
     inputs = Template("stsb sentence1: {sentence1} sentence2: {sentence2}").render_tf(example)
     score = tf.strings.as_string(tf.round(5 * example["label"]) / 5, precision=1)
-    return {"inputs": inputs, "targets": tf.where(example["label"] < 0, UNLABELLED, score), **indices(example)}
+    return {
+        "inputs": inputs,
+        "targets": tf.where(example["label"] < 0, UNLABELLED, score),
+        **indices(example),
+    }
 
 
 def indices(example: Mapping[str, Any]) -> dict[str, Any]:

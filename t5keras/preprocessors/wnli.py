@@ -28,7 +28,12 @@ def wnli_simple(example: Mapping[str, Any], label: str = "wsc:") -> dict[str, An
         [tf.string, tf.string],
         stateful=False,
     )
-    kept = {"premise": premise, "hypothesis": hypothesis, "label": example.get("label", 0), **indices(example)}
+    kept = {
+        "premise": premise,
+        "hypothesis": hypothesis,
+        "label": example.get("label", 0),
+        **indices(example),
+    }
     return {"inputs": f"{label} " + tf.reshape(text, []), "targets": tf.reshape(candidate, []), **kept}
 
 

@@ -35,15 +35,16 @@ def encode(example: Mapping[str, Any], features: Features) -> bytes:
 
 
 def decode(serialized: tf.Tensor, features: Features) -> dict[str, Any]:
+    """Parses one example, or a vector of them. In a vector, sequences are padded to one length."""
     specs = {name: spec for name, spec, _ in _leaves(features, features)}
-    parsed = tf.io.parse_single_example(serialized, {name: _stored(spec) for name, spec in specs.items()})
+    parsed = tf.io.parse_example(serialized, {name: _stored(spec) for name, spec in specs.items()})
     example: dict[str, Any] = {}
     for name, spec in specs.items():
         *groups, key = name.split("/")
         group = example
         for part in groups:
             group = group.setdefault(part, {})
-        group[key] = tf.ensure_shape(tf.cast(parsed[name], spec.dtype), spec.shape)
+        group[key] = tf.ensure_shape(tf.cast(parsed[name], spec.dtype), serialized.shape + spec.shape)
     return example
 
 

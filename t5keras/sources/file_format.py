@@ -17,8 +17,12 @@ class Order:
     num_shards: int = 1
 
     def apply(self, dataset: tf.data.Dataset, buffer: int) -> tf.data.Dataset:
-        dataset = dataset.shard(self.num_shards, self.shard)
-        return dataset.shuffle(buffer, seed=self.seed) if self.shuffle else dataset
+        return self.mix(dataset.shard(self.num_shards, self.shard), buffer)
+
+    def mix(self, dataset: tf.data.Dataset, buffer: int) -> tf.data.Dataset:
+        # TensorFlow 2.22 does not save the epoch of a shuffle that has run dry while later steps still hold
+        # its examples. A restored iterator would differ in the next epoch, so all epochs get one order.
+        return dataset.shuffle(buffer, self.seed, reshuffle_each_iteration=False) if self.shuffle else dataset
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,8 +14,6 @@ from t5keras.sources.example_codec import Features, decode, encode, faults_at
 from t5keras.sources.file_format import Contents, Order
 from t5keras.sources.line_file import LineFile, numbered_lines
 
-_LINES_A_CALL = 32  # Each call from `tf.data` into Python has a fixed cost.
-
 
 @dataclasses.dataclass(frozen=True)
 class JsonLines:
@@ -62,9 +60,11 @@ class JsonLines:
             examples = (example for line in lines for example in self._examples(line.decode()))
             return np.array([encode(example, self.features) for example in examples], dtype=object)
 
-        def parse(lines: tf.Tensor) -> tf.Tensor:
+        def parse(_: tf.Tensor, lines: tuple[tf.Tensor]) -> tf.Tensor:
             # An iterator can be saved only if its functions are declared stateless.
-            return tf.reshape(tf.numpy_function(serialize, [lines], tf.string, stateful=False), [-1])
+            return tf.reshape(tf.numpy_function(serialize, [lines[0]], tf.string, stateful=False), [-1])
 
-        lines = numbered_lines([file], order).map(lambda _, lines: lines[0])
-        return lines.batch(_LINES_A_CALL).map(parse).unbatch().map(lambda text: decode(text, self.features))
+        batches = numbered_lines([file], order).map(parse)
+        if any(spec.shape.rank for spec in tf.nest.flatten(self.features)):
+            return batches.unbatch().map(lambda one: decode(one, self.features))
+        return batches.map(lambda batch: decode(batch, self.features)).unbatch()

@@ -12,6 +12,7 @@ from t5keras.errors import InputError
 from t5keras.sources.file_format import Order
 from t5keras.storage import open_file
 
+BATCH_LINES = 128  # Parsed together: an op costs far more to call than to run on one line.
 BLOCK_LINES = 256
 # A shuffle buffer is written into every checkpoint of the iterator, so it is kept small.
 BUFFER_LINES = 20_000
@@ -51,20 +52,20 @@ class LineFile:
 
 
 def numbered_lines(files: Sequence[LineFile], order: Order) -> tf.data.Dataset:
-    """Returns `(number, lines)`: a line number from 0, and a tuple with that line of each file."""
+    """Returns batches of `(numbers, lines)`: line numbers from 0, and a tuple with each file's lines."""
     count, size = files[0].count, sum(file.offsets[-1] for file in files)
     buffer = max(1, min(BUFFER_LINES, BUFFER_BYTES * count // size))
     large = count > max(buffer, 4 * BLOCK_LINES * order.num_shards)
     if order.shuffle and large and not any(file.gzipped for file in files):
-        dataset = _shuffled_blocks(files, order).shuffle(buffer, seed=order.seed)
+        dataset = order.mix(_shuffled_blocks(files, order), buffer)
     else:
         streams = [tf.data.TextLineDataset(file.path, "GZIP" if file.gzipped else "") for file in files]
         dataset = order.apply(tf.data.Dataset.zip(tuple(streams)).enumerate(), buffer)
-    return dataset.map(lambda number, lines: (number, tuple(map(_without_mark, lines))))
+    return dataset.batch(BATCH_LINES).map(lambda numbers, lines: (numbers, tuple(map(_without_mark, lines))))
 
 
-def _without_mark(line: tf.Tensor) -> tf.Tensor:
-    return tf.strings.regex_replace(line, "^\ufeff", "")
+def _without_mark(lines: tf.Tensor) -> tf.Tensor:
+    return tf.strings.regex_replace(lines, "^\ufeff", "")
 
 
 def _shuffled_blocks(files: Sequence[LineFile], order: Order) -> tf.data.Dataset:

@@ -16,5 +16,7 @@ def wmt(tfds_name: str | None, language: str, *, validation: str, test: str) -> 
     """Returns English beside `language`, a code such as `de`. `validation` and `test` name WMT's sets."""
     sets = {"train": "train", "validation": validation, "test": test}
     languages = ("en", language)
-    files = {split: [f"wmt/{name}.en-{language}.{side}" for side in languages] for split, name in sets.items()}
+    files = {
+        split: [f"wmt/{name}.en-{language}.{side}" for side in languages] for split, name in sets.items()
+    }
     return ReleaseSource(tfds_name, files, ParallelText(languages))

@@ -34,5 +34,10 @@ class ParallelText:
         return Contents(count, functools.partial(self._read, files))
 
     def _read(self, files: Sequence[LineFile], order: Order) -> tf.data.Dataset:
-        pairs = numbered_lines(files, order).filter(lambda _, lines: tf.reduce_all(tf.not_equal(lines, "")))
-        return pairs.map(lambda _, lines: dict(zip(self.languages, lines, strict=True)))
+        def parse(_: tf.Tensor, lines: tuple[tf.Tensor, ...]) -> dict[str, tf.Tensor]:
+            kept = tf.reduce_all(tf.stack(lines) != "", axis=0)
+            return {
+                code: tf.boolean_mask(side, kept) for code, side in zip(self.languages, lines, strict=True)
+            }
+
+        return numbered_lines(files, order).map(parse).unbatch()

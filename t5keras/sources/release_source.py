@@ -51,7 +51,9 @@ class ReleaseSource(seqio.DataSource):
 
     def only(self, *splits: str) -> "ReleaseSource":
         """Returns the source with just these splits."""
-        return ReleaseSource(self.tfds_name, {split: self._names(split) for split in splits}, self.file_format)
+        return ReleaseSource(
+            self.tfds_name, {split: self._names(split) for split in splits}, self.file_format
+        )
 
     def list_shards(self, split: str) -> Sequence[str]:
         if get_data_dir() is None:
@@ -74,7 +76,10 @@ class ReleaseSource(seqio.DataSource):
         shard, num_shards = (shard_info.index, shard_info.num_shards) if shard_info else (0, 1)
         if get_data_dir() is not None:
             return self._contents(split).read(Order(shuffle, seed, shard, num_shards))
-        return self._builder(split).as_dataset(
+        builder = self._builder(split)
+        if shard >= builder.info.splits[split].num_examples:  # TFDS refuses to read an empty part.
+            return builder.as_dataset(split).take(0)
+        return builder.as_dataset(
             tfds.even_splits(split, num_shards)[shard] if num_shards > 1 else split,
             shuffle_files=shuffle,
             read_config=tfds.ReadConfig(shuffle_seed=seed, skip_prefetch=True, try_autocache=False),

@@ -11,6 +11,7 @@ from t5keras.sources.release_source import ReleaseSource
 
 Record = dict[str, Any]
 
+_STEMS = {"train": "train", "validation": "val", "test": "test"}
 _TRUTH = (False, True)
 _ENTAILMENT = ("entailment", "not_entailment")
 
@@ -111,6 +112,6 @@ def super_glue(name: str) -> ReleaseSource:
             f"SuperGLUE has no {name!r}.{suggest(name, _LAYOUTS)} It has: {', '.join(_LAYOUTS)}."
         )
     folder, json_lines = _LAYOUTS[name]
-    stems = {"test": folder} if name in ("axb", "axg") else dict(train="train", validation="val", test="test")
+    stems = {"test": folder} if name in ("axb", "axg") else _STEMS
     files = {split: f"super_glue/{folder}/{stem}.jsonl" for split, stem in stems.items()}
     return ReleaseSource(f"super_glue/{name}:1.0.2", files, json_lines)

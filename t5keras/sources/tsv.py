@@ -94,16 +94,18 @@ class Tsv:
     ) -> tf.data.Dataset:
         blanks, skipped = tf.constant(blank, tf.int64), tf.constant(blank + short, tf.int64)
 
-        def parse(number: tf.Tensor, lines: tuple[tf.Tensor]) -> dict[str, tf.Tensor]:
-            cells = tf.strings.split([lines[0]], "\t").values
-            example = {name: cells[columns.index(column)] for name, column in self.texts.items()}
-            example["idx"] = tf.cast(number - tf.math.count_nonzero(blanks < number), tf.int32)
+        def parse(numbers: tf.Tensor, lines: tuple[tf.Tensor]) -> dict[str, tf.Tensor]:
+            kept = tf.reduce_all(numbers[:, None] != skipped, axis=1)
+            numbers, rows = tf.boolean_mask(numbers, kept), tf.boolean_mask(lines[0], kept)
+            cells = tf.reshape(tf.strings.split(rows, "\t").values, [-1, len(columns)])
+            batch = {name: cells[:, columns.index(column)] for name, column in self.texts.items()}
+            batch["idx"] = tf.cast(numbers - tf.math.count_nonzero(numbers[:, None] > blanks, 1), tf.int32)
             if self.label_column not in columns:
-                return {**example, "label": tf.constant(-1, tf.float32 if self.labels is None else tf.int64)}
-            label = tf.strings.strip(cells[columns.index(self.label_column)])
+                ones = tf.ones_like(numbers, tf.float32 if self.labels is None else tf.int64)
+                return {**batch, "label": -ones}
+            labels = tf.strings.strip(cells[:, columns.index(self.label_column)])
             if self.labels is None:
-                return {**example, "label": tf.strings.to_number(label)}
-            return {**example, "label": tf.argmax(tf.equal(list(self.labels), label))}
+                return {**batch, "label": tf.strings.to_number(labels)}
+            return {**batch, "label": tf.argmax(labels[:, None] == tf.constant(list(self.labels)), axis=1)}
 
-        lines = numbered_lines([file], order)
-        return lines.filter(lambda number, _: tf.reduce_all(tf.not_equal(skipped, number))).map(parse)
+        return numbered_lines([file], order).map(parse).unbatch()
