@@ -1,9 +1,12 @@
+import gzip
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
+import t5keras
 from t5keras.cli.main import main
 
 
@@ -45,6 +48,8 @@ def test_a_file_with_no_targets_shows_its_inputs_and_says_so(preview, name, cont
         (["--limit", "-1"], "--limit must be"),
         (["--template", "summarize:"], "--prefix"),
         (["--prefix", "a", "--template", "{text}"], "not allowed with"),
+        (["--split", "test"], "--split has no use with --file"),
+        (["--task", "glue_rte_v002"], "either --task"),
     ],
 )
 def test_bad_input_ends_with_one_message(preview, flags, message):
@@ -61,3 +66,63 @@ def test_a_closed_pipe_ends_it_quietly_and_tensorflow_stays_out(tmp_path):
         assert json.loads(process.stdout.readline()) == {"inputs": "some input", "targets": "its target"}
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.fixture
+def preview_task(capsys):
+    def run(task, folder, *flags):
+        status = main(["preview", "--task", task, "--data-dir", str(folder), *flags])
+        out, err = capsys.readouterr()
+        return status, [json.loads(line) for line in out.splitlines()], err
+
+    yield run
+    t5keras.set_data_dir(None)
+
+
+@pytest.mark.parametrize(
+    ("file", "flags", "count"),
+    [
+        ("super_glue_record_v102.validation", [], None),
+        ("dpr_v001_simple.test", ["--limit", "2"], 2),
+        ("glue_rte_v002.train", ["--split", "train", "--limit", "3"], 3),
+    ],
+)
+def test_a_task_is_shown_as_the_reference_has_it(preview_task, shared, file, flags, count):
+    with gzip.open(shared / f"reference/tasks/{file}.jsonl.gz") as lines:
+        expected = [json.loads(line) for line in lines][:count]
+    assert preview_task(file.partition(".")[0], shared / "data", *flags) == (0, expected, "")
+
+
+@pytest.mark.parametrize(
+    ("task", "flags", "message"),
+    [
+        ("glue_rte_v002", [], "glue/RTE/dev.tsv"),
+        ("glue_rte_v002", ["--split", "dev"], "train, validation, test"),
+        ("glue_rte_v002", ["--prefix", "a"], "--prefix has no use with --task"),
+        ("cola", [], "glue_cola_v002"),
+    ],
+)
+def test_a_task_that_cannot_be_shown_ends_with_one_message(preview_task, tmp_path, task, flags, message):
+    status, rows, err = preview_task(task, tmp_path, *flags)
+    assert (status, rows, err.count("\n")) == (2, [], 1)
+    assert message in err
+
+
+OFFLINE = """
+import os, sys
+asks = ("socket.connect", "socket.getaddrinfo")
+sys.addaudithook(lambda event, _: event in asks and os._exit(9))
+from t5keras.cli.main import main
+preview = ["preview", "--task", "glue_sst2_v002", "--data-dir", sys.argv[1]]
+sys.exit(main(["tasks"]) or main(preview))
+"""
+
+
+def test_tasks_and_preview_need_neither_the_network_nor_a_vocabulary(tmp_path):
+    (tmp_path / "glue/SST-2").mkdir(parents=True)
+    (tmp_path / "glue/SST-2/dev.tsv").write_text("sentence\tlabel\nfun\t1\n")
+    environment = {**os.environ, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
+    del environment["TF_CPP_MIN_LOG_LEVEL"]
+    done = subprocess.run([sys.executable, "-c", OFFLINE, tmp_path], capture_output=True, env=environment)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert json.loads(done.stdout.splitlines()[-1]) == {"inputs": "sst2 sentence: fun", "targets": "positive"}

@@ -1,0 +1,60 @@
+"""List the registered tasks with their prefixes and metrics, and then the mixtures."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from t5keras.cli.task_options import add_import_option, apply_task_options
+
+_MEMBERS_SHOWN = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON, with every member of each mixture")
+    add_import_option(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    import seqio
+
+    from t5keras import registry
+
+    apply_task_options(args)
+    tasks = {
+        name: {"prefix": registry.prefix_of(name), "metrics": _metrics(seqio.TaskRegistry.get(name))}
+        for name in sorted(seqio.TaskRegistry.names())
+    }
+    mixtures = {
+        name: list(registry.member_names(seqio.MixtureRegistry.get(name)))
+        for name in sorted(seqio.MixtureRegistry.names())
+    }
+    if args.json:
+        print(json.dumps({"tasks": tasks, "mixtures": mixtures}, indent=2))
+        return
+    rows: list[Any] = [
+        (name, task["prefix"], ", ".join(task["metrics"] or ())) for name, task in tasks.items()
+    ]
+    _print_table([("task", "prefix", "metrics"), *rows])
+    print()
+    _print_table([("mixture", "members"), *((name, _some(members)) for name, members in mixtures.items())])
+
+
+def _metrics(task: Any) -> list[str]:
+    from t5keras.metrics import names_of
+
+    # seqio lists the task's own metric objects first, and then a wrapper for each function.
+    objects = task.metric_objs[: len(task.metric_objs) - len(task.metric_fns)]
+    return [*(name for fn in task.metric_fns for name in names_of(fn)), *(type(o).__name__ for o in objects)]
+
+
+def _some(members: Sequence[str]) -> str:
+    more = len(members) - _MEMBERS_SHOWN
+    return ", ".join(members[:_MEMBERS_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _print_table(rows: Sequence[Sequence[str | None]]) -> None:
+    cells = [[cell or "-" for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
