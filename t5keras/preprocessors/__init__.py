@@ -1,12 +1,23 @@
 """seqio preprocessors that cast a benchmark's examples as text, under the original library's names.
 
-Each takes a `tf.data.Dataset` and gives one with the strings `inputs` and `targets`.
+Each takes a `tf.data.Dataset` and gives one with the strings `inputs` and `targets`. The pre-training
+objectives work on token ids instead.
 """
 
 from seqio.preprocessors import rekey, tokenize
 
 from t5keras.preprocessors.classes import UNLABELLED, classify, glue, stsb
 from t5keras.preprocessors.generation import summarize, translate, translation_prefix
+from t5keras.preprocessors.objectives import (
+    bert,
+    deshuffle,
+    drop_tokens,
+    iid_denoising,
+    lm,
+    mass,
+    prefix_lm,
+    span_corruption,
+)
 from t5keras.preprocessors.pronouns import definite_pronoun_resolution_simple, wsc_simple
 from t5keras.preprocessors.questions import record, squad
 from t5keras.preprocessors.ranking import rank_classification
@@ -14,12 +25,20 @@ from t5keras.preprocessors.wnli import wnli_simple
 
 __all__ = [
     "UNLABELLED",
+    "bert",
     "classify",
     "definite_pronoun_resolution_simple",
+    "deshuffle",
+    "drop_tokens",
     "glue",
+    "iid_denoising",
+    "lm",
+    "mass",
+    "prefix_lm",
     "rank_classification",
     "record",
     "rekey",
+    "span_corruption",
     "squad",
     "stsb",
     "summarize",

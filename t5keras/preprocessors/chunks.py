@@ -7,6 +7,7 @@ import tensorflow as tf
 from t5keras.errors import InputError
 
 _DOCUMENTS = 32  # Joined at once: an op costs far more to call than to run on one chunk.
+_BATCHES_AHEAD = 4  # Tokenizing, which is most of the work, goes on while the later steps run.
 
 _as_written = tf.autograph.experimental.do_not_convert
 
@@ -38,6 +39,7 @@ def chunk_batches(dataset: tf.data.Dataset, length: int) -> tf.data.Dataset:
 
     nothing = tf.zeros([0], tf.int32)
     joined = dataset.map(_as_written(with_size)).padded_batch(_DOCUMENTS).map(_as_written(join))
+    joined = joined.prefetch(_BATCHES_AHEAD)
     marked = joined.concatenate(tf.data.Dataset.from_tensors((nothing, True)))  # True marks the end.
     return marked.scan(nothing, _as_written(cut)).filter(_as_written(lambda chunks: tf.size(chunks) > 0))
 

@@ -9,6 +9,7 @@ from t5keras.registry.reading import default_split, examples, text_examples
 from t5keras.registry.registration import add_mixture, add_task, prefix_of
 from t5keras.registry.sizes import num_examples
 from t5keras.registry.training import training_examples
+from t5keras.registry.truncation import truncated
 from t5keras.registry.vocabulary import DEFAULT_OUTPUT_FEATURES, Vocabulary
 
 __all__ = [
@@ -33,4 +34,5 @@ __all__ = [
     "temperature",
     "text_examples",
     "training_examples",
+    "truncated",
 ]

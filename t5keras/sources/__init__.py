@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from t5keras.sources.data_dir import get_data_dir, set_data_dir
 
 if TYPE_CHECKING:
+    from t5keras.sources.corpus import Corpus as Corpus
+    from t5keras.sources.corpus_c4 import C4 as C4
     from t5keras.sources.documents import Document as Document
     from t5keras.sources.dpr_files import dpr as dpr
     from t5keras.sources.glue_files import glue as glue
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from t5keras.sources.tsv import Tsv as Tsv
 
 _MODULES = {
+    "C4": "corpus_c4",
+    "Corpus": "corpus",
     "Document": "documents",
     "JsonLines": "json_lines",
     "MissingDataError": "release_source",

@@ -27,7 +27,7 @@ class C4(seqio.DataSource):
         super().__init__(splits=SHARD_NAMES)
         self.tfds_name = tfds_name
         files = {split: f"{_FOLDER}/{name}" for split, name in SHARD_NAMES.items()}
-        self._tfds = ReleaseSource(tfds_name, files, JsonLines({"text": "text"}))
+        self._tfds = ReleaseSource(tfds_name, files, JsonLines({"text": tf.TensorSpec([], tf.string)}))
         self._opened: tuple[list[str], Corpus] | None = None
 
     def __repr__(self) -> str:
