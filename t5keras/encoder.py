@@ -50,7 +50,7 @@ class T5Encoder(ReadsText, FixedPolicy, keras.Model):
         self.embedding = Embedding(config, name="embedding", dtype=self.dtype_policy)
         self.stack = Stack(config, config.num_layers, name="encoder", dtype=self.dtype_policy)
         self.build()
-        self.trainable = self.trainable  # Keras hands the flag down only when it is assigned.
+        self.embedding.trainable = self.stack.trainable = self.trainable  # Keras does not hand it down.
 
     def build(self, _: Any = None) -> None:
         if not self.stack.built:

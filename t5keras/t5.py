@@ -11,12 +11,8 @@ from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.data import features
 from t5keras.data.batches import Batcher, InMemory, validation_parts
-from t5keras.data.reads_text import ReadsText
-from t5keras.data.strings import as_list, checked_ids
-from t5keras.decoding.search import EOS
 from t5keras.errors import InputError
-from t5keras.inference.generator import Generator
-from t5keras.inference.scorer import Scorer
+from t5keras.inference.answers import Answers
 from t5keras.layers.base import FixedPolicy, Tensor, blank_weights
 from t5keras.models.backbone import Backbone
 from t5keras.models.vocabulary import add_rows
@@ -30,7 +26,7 @@ from t5keras.training.token_model import TokenModel
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
-class T5(ReadsText, FixedPolicy, TokenModel):
+class T5(Answers, FixedPolicy, TokenModel):
     """A T5 model with its tokenizer, compiled and ready to `fit`.
 
     ```python
@@ -60,7 +56,7 @@ class T5(ReadsText, FixedPolicy, TokenModel):
         self._take_text(config, tokenizer, settings)
         self.backbone = Backbone(config, name="backbone", dtype=self.dtype_policy)
         self.build()
-        self.trainable = self.trainable  # Keras hands the flag down only when it is assigned.
+        self.backbone.trainable = self.trainable  # Keras does not hand it down.
         self.compile()
         self._forget_traces()
 
@@ -216,56 +212,6 @@ class T5(ReadsText, FixedPolicy, TokenModel):
             x = x.padded_batch(batch_size or 32)
         return super().predict(x, batch_size=batch_size, verbose=verbose, **kwargs)
 
-    def generate(
-        self,
-        inputs: Any,
-        *,
-        seed: int | None = None,
-        batch_size: int | None = None,
-        verbose: int | str = "auto",
-        **options: Any,
-    ) -> Any:
-        """Returns a string for a string, and a list in the same order for a list.
-
-        Args:
-            inputs: Strings, or dicts of the template's fields.
-            seed: Makes sampling repeatable.
-            batch_size: Inputs in a batch; by default it follows their length.
-            verbose: 0 hides the progress bar of a long job.
-            **options: `max_length`, `num_beams`, `length_penalty`, `temperature`, `top_k` and `top_p`.
-                Those not given come from `model.decoding`.
-        """
-        encoder = self.text_encoder()
-        examples, single = encoder.examples(inputs)
-        ids = encoder.inputs(examples)
-        outputs = self.generate_ids(ids, seed=seed, batch_size=batch_size, verbose=verbose, **options)
-        texts = encoder.tokenizer.decode_batch(outputs)
-        return texts[0] if single else texts
-
-    def generate_ids(
-        self,
-        inputs: Sequence[Sequence[int]],
-        *,
-        seed: int | None = None,
-        batch_size: int | None = None,
-        verbose: int | str = "auto",
-        **options: Any,
-    ) -> list[list[int]]:
-        """`generate` from token ids to token ids. No template applies, and nothing is cut."""
-        decoding = self.decoding.replace(**options)
-        seed = random.getrandbits(63) if seed is None and decoding.samples else seed
-        outputs = self._generator.generate(self._ids(inputs, "inputs"), decoding, seed, batch_size, verbose)
-        cuts.report("outputs", decoding.max_length, sum(ids[-1:] != [EOS] for ids in outputs), len(outputs))
-        return outputs
-
-    def score_ids(
-        self, inputs: Any, targets: Any, *, batch_size: int | None = None, verbose: int | str = "auto"
-    ) -> np.ndarray:
-        """`score` on token ids. No template applies, and nothing is cut."""
-        return self._scorer.score(
-            self._ids(inputs, "inputs"), self._ids(targets, "targets"), batch_size, verbose
-        )
-
     def _examples_of(
         self, x: Any, split: str | None = None, seed: int | None = None, repeat: bool = False
     ) -> Any:
@@ -275,40 +221,13 @@ class T5(ReadsText, FixedPolicy, TokenModel):
         from t5keras import registry
 
         task = registry.get_task(x, self.text_encoder().tokenizer)
-        options = {"input_length": self.input_length, "target_length": self.target_length, "seed": seed or 0}
+        options: dict[str, Any] = {
+            "input_length": self.input_length,
+            "target_length": self.target_length,
+            "seed": seed or 0,
+        }
         split = split or registry.default_split(task)
         return registry.training_examples(task, split, **options, repeat=repeat, shuffle=seed is not None)
-
-    def _ids(self, rows: Any, name: str) -> list[list[int]]:
-        return checked_ids(rows, name, self.config.vocab_size, needs_tokens=self.config.has_encoder)
-
-    def score(
-        self, inputs: Any, targets: Any, *, batch_size: int | None = None, verbose: int | str = "auto"
-    ) -> Any:
-        """Returns each target's summed log-likelihood, EOS included: an array, or a float for one pair."""
-        encoder = self.text_encoder()
-        examples, single = encoder.examples(inputs)
-        scores = self._scorer.score(
-            *encoder.pairs(examples, [targets] if single else targets), batch_size, verbose
-        )
-        return float(scores[0]) if single else scores
-
-    def classify(
-        self,
-        inputs: Any,
-        labels: Sequence[str],
-        *,
-        batch_size: int | None = None,
-        verbose: int | str = "auto",
-    ) -> np.ndarray:
-        """Returns the softmax of the labels' scores, `[inputs, labels]`, or `[labels]` for one input."""
-        encoder = self.text_encoder()
-        examples, single = encoder.examples(inputs)
-        label_ids = encoder.labels(as_list(labels, "labels"))
-        scores = self._scorer.score_each(encoder.inputs(examples), label_ids, batch_size, verbose)
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        probabilities = odds / odds.sum(axis=1, keepdims=True)
-        return probabilities[0] if single else probabilities
 
     def add_tokens(self, tokens: Sequence[str]) -> None:
         """Adds tokens, such as `{` and `}`, that would otherwise be `<unk>`. They need fine-tuning.
@@ -327,10 +246,6 @@ class T5(ReadsText, FixedPolicy, TokenModel):
     def summary(self, *args: Any, **kwargs: Any) -> None:
         """Keras's summary, down to the embedding and the stacks."""
         super().summary(*args, **{"expand_nested": True, **kwargs})
-
-    def _forget_traces(self) -> None:
-        self._generator = Generator(self.backbone, self.config, (self.tokenizer or self.config).vocab_size)
-        self._scorer = Scorer(self.backbone)
 
     def get_config(self) -> dict[str, Any]:
         return keras_config.to_config(self)

@@ -57,7 +57,7 @@ def test_what_is_frozen_stays_frozen(tmp_path):
     assert [w.trainable for w in loaded.weights] == [w.trainable for w in model.weights]
     ids = keras.Input((None,), dtype="int32")
     outer = keras.Model(ids, T5Encoder(tiny.config(), trainable=False)(ids))
-    assert outer.trainable_weights == keras.models.clone_model(outer).trainable_weights == []
+    assert len(outer.trainable_weights) == len(keras.models.clone_model(outer).trainable_weights) == 0
 
 
 def test_the_dtype_policy_cannot_be_changed_by_half():

@@ -63,10 +63,11 @@ def batches(plan: Plan, feed: Feed, model: T5) -> tf.data.Dataset:
     data, trainer = plan.experiment.data, plan.experiment.trainer
     size = plan.batch_size // trainer.gradient_accumulation
     if data.tokens_per_batch is not None:
-        input_length = 0 if data.objective == "lm" else model.input_length
-        rows = packed_rows(feed.examples(model), model.config, input_length, model.target_length)
+        input_length = 0 if data.objective == "lm" else plan.lengths["input_length"]
+        rows = packed_rows(feed.examples(model), model.config, input_length, plan.lengths["target_length"])
         return rows.batch(size, drop_remainder=True).prefetch(2)
-    batcher = Batcher(model.config, model.text_encoder)
+    settings = dataclasses.replace(model.settings, **plan.lengths)  # type: ignore[arg-type]
+    batcher = Batcher(model.config, lambda: dataclasses.replace(model.text_encoder(), settings=settings))
     if plan.train and trainer.gradient_accumulation == 1:  # Then an epoch is exactly one pass.
         return batcher.batches(batcher.read(*plan.train), size, trainer.seed, repeat=True)
     return batcher.batches(feed.examples(model), size)

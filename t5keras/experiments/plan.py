@@ -7,6 +7,7 @@ from typing import Any
 
 from t5keras import storage
 from t5keras.config import T5Config
+from t5keras.data import objectives
 from t5keras.errors import InputError
 from t5keras.experiments.schema import DEFAULT_BATCH_SIZE, Experiment, Model
 from t5keras.experiments.splits import Split, read_splits
@@ -25,7 +26,9 @@ _FEWEST_EPOCHS, _MOST_EPOCHS, _STEPS_WANTED = 3, 20, 150
 class Plan:
     """An experiment with its model's shape, vocabulary and settings, and the examples of its files.
 
-    `config` and `tokenizer` are those before `new_tokens` are added.
+    `config` and `tokenizer` are those before `new_tokens` are added. `lengths` are the `input_length` and
+    `target_length` of training. Those of an objective are not in `settings`, where they would cut the
+    examples of whoever fine-tunes the model.
     """
 
     experiment: Experiment
@@ -33,6 +36,7 @@ class Plan:
     tokenizer: Tokenizer
     new_tokens: list[str]
     settings: Settings
+    lengths: dict[str, int]
     train: Split | None = None
     validation: Split | None = None
 
@@ -46,7 +50,7 @@ class Plan:
         data = self.experiment.data
         if data.tokens_per_batch is None:
             return data.batch_size or DEFAULT_BATCH_SIZE
-        return data.tokens_per_batch // self.settings.input_length
+        return data.tokens_per_batch // self.lengths["input_length"]
 
     def schedule(self, num_examples: int | None) -> tuple[int, int | None]:
         """Returns the steps of the run, and those of an epoch if the examples can be counted in steps."""
@@ -64,12 +68,16 @@ class Plan:
 def make_plan(experiment: Experiment) -> Plan:
     model, data = experiment.model, experiment.data
     config, tokenizer, saved = _starting_point(model)
-    settings = Settings(
-        template=_template(experiment, saved),
-        input_length=data.input_length or saved.input_length,
-        target_length=data.target_length or saved.target_length,
-        decoding=saved.decoding,
-    )
+    input_length, target_length = data.input_length or saved.input_length, saved.target_length
+    if data.text:
+        objectives.check_architecture(data.text_objective, config.architecture)
+        target_length = objectives.target_length(data.text_objective, input_length, **data.objective_options)
+    lengths = {"input_length": input_length, "target_length": data.target_length or target_length}
+    settings = dataclasses.replace(saved, template=_template(experiment, saved))
+    if not data.text:
+        settings = dataclasses.replace(
+            settings, input_length=input_length, target_length=lengths["target_length"]
+        )
     new_tokens = [] if isinstance(model.add_tokens, bool) else model.add_tokens
     train = validation = None
     decoding: dict[str, Any] = {}
@@ -86,12 +94,12 @@ def make_plan(experiment: Experiment) -> Plan:
         # Twice the longest target leaves room for new inputs, and still ends an output that runs on.
         longest = max(map(len, tokenizer.with_tokens(new_tokens).encode_batch(targets)))
         decoding["max_length"] = min(max(2 * longest, _SHORTEST_LIMIT), settings.target_length)
-    elif data.target_length:
+    elif data.task and data.target_length:
         decoding["max_length"] = data.target_length
     settings = dataclasses.replace(
         settings, decoding=saved.decoding.replace(**{**decoding, **model.decoding})
     )
-    plan = Plan(experiment, config, tokenizer, new_tokens, settings, train, validation)
+    plan = Plan(experiment, config, tokenizer, new_tokens, settings, lengths, train, validation)
     _check_batches(plan)
     return plan
 
@@ -129,7 +137,7 @@ def _template(experiment: Experiment, saved: Settings) -> str | None:
 
 
 def _check_batches(plan: Plan) -> None:
-    tokens, length = plan.experiment.data.tokens_per_batch, plan.settings.input_length
+    tokens, length = plan.experiment.data.tokens_per_batch, plan.lengths["input_length"]
     if tokens is not None and tokens % length:
         raise InputError(
             f"data.tokens_per_batch ({tokens}) must be a multiple of data.input_length ({length})."

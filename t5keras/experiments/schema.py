@@ -84,6 +84,10 @@ class Data:
         _not_both("data", self, "prefix", "template")
 
     @property
+    def text_objective(self) -> str:
+        return self.objective or "span_corruption"
+
+    @property
     def objective_options(self) -> dict[str, Any]:
         names = ("noise_density", "mean_span_length", "closing_sentinel")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}

@@ -15,6 +15,7 @@ from t5keras.data.strings import pad
 from t5keras.errors import InputError
 from t5keras.experiments.plan import Plan
 from t5keras.experiments.schema import Data, Experiment
+from t5keras.registry.text_task import text_task
 from t5keras.sources.data_dir import set_data_dir
 from t5keras.t5 import T5
 
@@ -51,8 +52,8 @@ class TaskFeed:
         return [functools.partial(_held_out_loss, model, features.from_pairs(model.config, *pairs))]
 
     def _read(self, split: str, **options: Any) -> tf.data.Dataset:
-        lengths = {name: getattr(self._plan.settings, name) for name in ("input_length", "target_length")}
-        return registry.training_examples(self.task, split, **lengths, **options)
+        options.update(self._plan.lengths)
+        return registry.training_examples(self.task, split, **options)
 
 
 def evaluation_tasks(plan: Plan, trained_on: Any) -> list[seqio.Task]:
@@ -66,6 +67,12 @@ def evaluation_tasks(plan: Plan, trained_on: Any) -> list[seqio.Task]:
 
 
 def _task_of(data: Data) -> Any:
+    if data.text:
+        options: dict[str, Any] = {
+            "validation_fraction": data.validation_fraction,
+            "max_tokens": data.max_tokens,
+        }
+        return text_task(data.text, data.text_objective, **options, **data.objective_options)
     if not isinstance(data.task, list):
         return data.task
     rate = registry.equal() if data.rate == "equal" else registry.proportional(data.limit)
@@ -85,7 +92,10 @@ def _held_out_loss(model: T5, batch: features.Features) -> dict[str, float]:
     tokenizer, targets = model.text_encoder().tokenizer, np.asarray(batch["decoder_target_tokens"])
     easy = np.isin(targets, [tokenizer.eos_id, *map(tokenizer.sentinel_id, range(tokenizer.extra_ids))])
     weights = np.asarray(batch["decoder_loss_weights"])
-    size = max(1, _HELD_OUT_TOKENS // (model.input_length + model.target_length))
+    width = sum(
+        batch[name].shape[1] for name in batch.keys() & {"encoder_input_tokens", "decoder_input_tokens"}
+    )
+    size = max(1, _HELD_OUT_TOKENS // width)
     return {
         name: model.evaluate({**batch, "decoder_loss_weights": counted}, batch_size=size, verbose=0)[0]
         for name, counted in (("held_out_loss", weights), ("held_out_token_loss", weights * ~easy))

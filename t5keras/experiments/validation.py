@@ -41,8 +41,9 @@ class Validation:
         scorers: Sequence[Callable[[], Record]] = (),
     ) -> None:
         self._model, self._model_dir, self._scorers = model, model_dir, scorers
-        self._options, self._batch_size = plan.experiment.evaluation, plan.batch_size
-        self._file = plan.validation and Split(*(part[: self._options.limit] for part in plan.validation))
+        self._options = plan.experiment.evaluation
+        file, limit = plan.validation, self._options.limit
+        self._file = None if file is None else Split(file.inputs[:limit], file.targets[:limit])
         self._tasks, self._callback = tasks, self._task_evaluation(tasks, model_dir) if tasks else None
 
     def __bool__(self) -> bool:

@@ -64,7 +64,7 @@ def with_overrides(values: dict[str, Any], overrides: Sequence[str]) -> dict[str
             raise InputError(f"--set {override} must read KEY=VALUE, as in trainer.steps=100.")
         # These hold colons and braces, which YAML would take for a mapping.
         is_text = key in ("data.prefix", "data.template") and text != "null"
-        change = text if is_text else _load(text, f"--set {key}")
+        change: Any = text if is_text else _load(text, f"--set {key}")
         for part in reversed(key.strip().split(".")):
             change = {part: change}
         values = _merge(values, change)

@@ -13,7 +13,7 @@ def call_recomputed(
 ) -> Tensor:
     """Returns the block's output in training. Its second run, for the gradient, drops the same units."""
     weights = set(map(id, block.weights))
-    seeds = [(state, ops.convert_to_tensor(state)) for state in block.variables if id(state) not in weights]
+    seeds = [(state, ops.copy(state)) for state in block.variables if id(state) not in weights]
     advanced: list[Tensor] = []
 
     def run(x: Tensor, bias: Tensor, *cross: Tensor) -> Tensor:

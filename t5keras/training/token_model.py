@@ -10,6 +10,7 @@ from t5keras.data import features
 from t5keras.errors import InputError
 from t5keras.layers.base import Tensor
 from t5keras.training.accumulation import TokenWeightedUpdates
+from t5keras.training.accuracy import TokenAccuracy
 from t5keras.training.adafactor import Adafactor
 from t5keras.training.loss import resolve_loss
 from t5keras.training.step_function import StepFunction
@@ -24,7 +25,6 @@ class TokenModel(keras.Model):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
-        self.token_accuracy = keras.metrics.Accuracy(name="accuracy")
 
     def compile(
         self,
@@ -40,16 +40,19 @@ class TokenModel(keras.Model):
         Token accuracy is always logged, and every metric ignores padding. XLA is off unless asked for,
         because batches are packed to shapes of their own.
         """
-        extra = [metric for metric in [*(metrics or []), *(weighted_metrics or [])] if metric != "accuracy"]
+        given = [*(metrics or []), *(weighted_metrics or [])]
+        others = [metric for metric in given if getattr(metric, "name", metric) != "accuracy"]
         super().compile(
             optimizer=Adafactor() if optimizer is None else optimizer,
             loss=resolve_loss(loss),
-            weighted_metrics=extra or None,
+            weighted_metrics=[TokenAccuracy(), *others],
             jit_compile=jit_compile is True,
             **kwargs,
         )
         with self.distribute_strategy.scope():
             self._updates = TokenWeightedUpdates(self.optimizer)
+            # Keras would make the metrics' variables during the first trace, which then costs a second one.
+            self._compile_metrics.build(tf.zeros([1], tf.int32), tf.zeros([1, 2]))
 
     def get_compile_config(self) -> dict[str, Any]:
         return {**super().get_compile_config(), "has_trained": self.optimizer.built}
@@ -65,13 +68,6 @@ class TokenModel(keras.Model):
         self.optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
         self._updates = TokenWeightedUpdates(self.optimizer)
         self.train_function = self.test_function = self.predict_function = None
-
-    @property
-    def metrics(self) -> list[keras.Metric]:
-        """The loss, token accuracy, and then the others: the order of what `evaluate` returns."""
-        return sorted(
-            super().metrics, key=lambda metric: (metric.name != "loss", metric is not self.token_accuracy)
-        )
 
     def compute_loss(
         self,
@@ -147,8 +143,6 @@ class TokenModel(keras.Model):
         logits = tf.reshape(logits, [-1, logits.shape[-1]])
         loss_tracker = next(metric for metric in self.metrics if metric.name == "loss")
         loss_tracker.update_state(loss, sample_weight=tf.reduce_sum(weights))
-        likeliest = tf.math.top_k(logits).indices[..., 0]  # Several times faster than argmax on a CPU.
-        self.token_accuracy.update_state(targets, likeliest, sample_weight=weights)
         return self.compute_metrics(batch, targets, logits, weights)
 
 

@@ -1,0 +1,95 @@
+"""Every architecture, from raw text to a saved model."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from t5keras import T5, T5Config
+from t5keras.cli.main import main
+from t5keras.experiments import feeds
+from t5keras.experiments.plan import make_plan
+from t5keras.experiments.yaml_files import load_experiment
+from tests import tiny
+
+OBJECTIVES = [
+    "span_corruption",
+    "iid_denoising",
+    "drop_tokens",
+    "mass",
+    "bert",
+    "deshuffle",
+    "prefix_lm",
+    "lm",
+]
+SMALL = ["model.d_model=16", "model.d_ff=16", "model.d_kv=4", "model.num_heads=2", "model.num_layers=1"]
+
+
+@pytest.fixture(scope="module")
+def settings(tmp_path_factory):
+    path, choose = tmp_path_factory.mktemp("corpus") / "text.txt", random.Random(0).choice
+    lines = [
+        f"The {choose(['cat', 'dog', 'bird'])} sat on the {choose(['mat', 'roof'])}." for _ in range(4000)
+    ]
+    path.write_text("\n".join(lines))
+    return [f"data.text={path}", "data.input_length=16", "data.tokens_per_batch=64", *SMALL]
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_every_architecture_learns_from_every_objective_that_fits_it(settings, objective):
+    feed = None
+    for architecture in tiny.ARCHITECTURES[2 if objective == "lm" else 0 :]:
+        sets = [*settings, f"data.objective={objective}", f"model.architecture={architecture}"]
+        plan = make_plan(load_experiment("pretrain/tiny", sets))
+        feed = feed or feeds.open_data(plan)[0]
+        model = T5(plan.config, plan.tokenizer)
+        batch = next(iter(feeds.batches(plan, feed, model)))
+        with tf.GradientTape() as tape:
+            loss = model.compute_loss(batch, y_pred=model(batch))
+        for weight, gradient in zip(model.weights, tape.gradient(loss, model.weights), strict=True):
+            weight.assign_sub(0.1 * tf.convert_to_tensor(gradient))
+        assert model.compute_loss(batch, y_pred=model(batch)) < loss, architecture
+
+
+def test_an_encoder_refuses_the_objective_without_inputs(settings, tmp_path, capsys):
+    command = [
+        "train",
+        "pretrain/tiny",
+        "--model-dir",
+        str(tmp_path),
+        "--set",
+        *settings,
+        "data.objective=lm",
+    ]
+    assert main(command) == 2
+    assert "prefix_lm" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore:.*reached the limit")
+def test_a_single_stack_is_pretrained_on_text_and_then_fine_tuned(settings, tmp_path):
+    sets = [*settings, "model.architecture=prefix_lm", "trainer.steps=30", "evaluation.limit=8"]
+    assert main(["train", "pretrain/tiny", "--model-dir", str(tmp_path), "--set", *sets]) == 0
+    first, *_, last = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
+    assert last["held_out_token_loss"] < first["held_out_token_loss"] - 1
+
+    model = T5.from_preset(tmp_path)
+    assert (model.input_length, model.target_length) == (512, 512)
+    model.optimizer.learning_rate = 0.05
+    model.fit(["cat", "the dog"], ["mat", "roof top"], steps_per_epoch=80, verbose=0)
+    assert model.generate(["cat", "the dog"], max_length=5) == ["mat", "roof top"]
+
+
+def test_parameter_counts_follow_the_papers_p_and_2p():
+    base = T5Config.from_preset("t5-base")
+    one_stack = 12 * (4 * 768 * 768 + 2 * 768 * 3072)
+
+    def stacks(**changes):
+        return (base.replace(**changes).num_parameters - 32128 * 768) / one_stack
+
+    # Cross-attention adds a third to a stack. The paper leaves it out of P.
+    assert stacks() == pytest.approx(2 + 1 / 3, abs=0.001)
+    assert stacks(architecture="shared") == pytest.approx(1 + 1 / 3, abs=0.001)
+    assert stacks(num_layers=6) == pytest.approx(stacks() / 2, abs=0.001)
+    np.testing.assert_allclose([stacks(architecture=name) for name in tiny.ARCHITECTURES[2:]], 1, atol=0.001)
