@@ -1,12 +1,14 @@
 """C4 under each pre-training objective."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 from t5keras import preprocessors
 from t5keras.registry import add_task
 from t5keras.sources import C4
 
-OBJECTIVES = {
+OBJECTIVES: dict[str, Callable[..., Any]] = {
     "span_corruption": preprocessors.span_corruption,
     "iid_denoising": preprocessors.iid_denoising,
     "drop_tokens": preprocessors.drop_tokens,

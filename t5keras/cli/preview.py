@@ -9,11 +9,20 @@ from collections.abc import Iterator
 from t5keras.cli.file_options import add_file_options, chosen_template
 from t5keras.cli.task_options import add_task_options, apply_task_options
 from t5keras.data.files import ColumnError, can_reread, open_output, read_examples
+from t5keras.data.objectives import OBJECTIVES, target_length
 from t5keras.errors import DataWarning, InputError
 from t5keras.settings import whole_number
 
-_FILE_FLAGS = ("--prefix", "--template", "--input-column", "--target-column")
-_TASK_FLAGS = ("--data-dir", "--split")
+# Each source of examples, with the flags that apply to it.
+_FLAGS = {
+    "--task": ("--data-dir", "--split"),
+    "--file": ("--prefix", "--template", "--input-column", "--target-column"),
+    "--text": (
+        *("--objective", "--model", "--input-length", "--split"),
+        *("--noise-density", "--mean-span-length", "--closing-sentinel"),
+    ),
+}
+_INPUT_LENGTH = 512
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,20 +30,76 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--limit", type=int, metavar="N", help="only the first N examples (default: all)")
     add_task_options(parser)
     add_file_options(parser)
+    group = parser.add_argument_group("pre-training")
+    group.add_argument(
+        "--text",
+        nargs="+",
+        metavar="FILE",
+        help="text or JSON Lines: files, globs or folders; all of it, unless --split names a part",
+    )
+    group.add_argument("--objective", metavar="NAME", help=", ".join(OBJECTIVES))
+    group.add_argument("--model", metavar="M", help="whose vocabulary to use (default: t5-small's)")
+    group.add_argument("--input-length", type=int, metavar="N", help=f"(default: {_INPUT_LENGTH})")
+    group.add_argument(
+        "--noise-density", type=float, metavar="X", help="the share to corrupt (default: 0.15)"
+    )
+    group.add_argument("--mean-span-length", type=float, metavar="X", help="(default: 3)")
+    group.add_argument(
+        "--closing-sentinel", action="store_true", default=None, help="end the targets with one more sentinel"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     limit = None if args.limit is None else whole_number("--limit", args.limit, least=0)
-    if (args.task is None) == (args.file is None):
-        raise InputError("Give either --task NAME or --file FILE. See `t5keras preview --help`.")
-    chosen, others = ("--task", _FILE_FLAGS) if args.file is None else ("--file", _TASK_FLAGS)
-    for flag in others:
-        if getattr(args, flag[2:].replace("-", "_")) is not None:
-            raise InputError(f"{flag} has no use with {chosen}. Leave it out.")
-    pairs = _task_pairs(args) if args.file is None else _file_pairs(args)
+    chosen = [source for source in _FLAGS if _is_given(args, source)]
+    if len(chosen) != 1:
+        raise InputError(
+            "Give either --task NAME or --file FILE, or --text FILE with --objective NAME. "
+            "See `t5keras preview --help`."
+        )
+    for flag in itertools.chain(*_FLAGS.values()):
+        if _is_given(args, flag) and flag not in _FLAGS[chosen[0]]:
+            raise InputError(f"{flag} has no use with {chosen[0]}. Leave it out.")
+    pairs = {"--task": _task_pairs, "--file": _file_pairs, "--text": _text_pairs}[chosen[0]](args)
     with open_output("-", suffix=".jsonl") as write:
         for inputs, targets in itertools.islice(pairs, limit):
             write({"inputs": inputs, "targets": targets})
+
+
+def _is_given(args: argparse.Namespace, flag: str) -> bool:
+    return getattr(args, flag[2:].replace("-", "_")) is not None
+
+
+def _text_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]:
+    if args.objective is None:
+        raise InputError(f"--text needs --objective, one of: {', '.join(OBJECTIVES)}.")
+    options = {
+        name: getattr(args, name) for name in ("noise_density", "mean_span_length", "closing_sentinel")
+    }
+    inputs = _INPUT_LENGTH if args.input_length is None else whole_number("--input-length", args.input_length)
+    targets = target_length(args.objective, inputs, **options)
+
+    from t5keras import registry
+    from t5keras.registry.faults import explained
+    from t5keras.registry.text_task import text_task
+    from t5keras.registry.vocabulary import DEFAULT_PRESET
+    from t5keras.text.tokenizer import Tokenizer
+
+    split = args.split or "train"
+    task = text_task(args.text, args.objective, validation_fraction=None if args.split else 0, **options)
+    tokenizer = Tokenizer.from_preset(args.model or DEFAULT_PRESET)
+    examples = registry.training_examples(
+        registry.get_task(task, tokenizer),
+        split,
+        input_length=inputs,
+        target_length=targets,
+        seed=0,
+        repeat=False,
+        shuffle=False,
+    )
+    with explained(task, split):
+        for example in examples.as_numpy_iterator():
+            yield tokenizer.decode(example["inputs"]), tokenizer.decode(example["targets"])
 
 
 def _task_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]:

@@ -57,6 +57,13 @@ class _TruncatedTask(seqio.Task):
             self._tokens.vocabulary = vocabulary
         return self._tokens
 
+    def replace(self, **changes: Any) -> "_TruncatedTask":
+        """seqio's returns a plain task, whose source would keep the old vocabulary."""
+        task = copy.copy(self)
+        task.__dict__.pop("preprocessors", None)  # A cached property.
+        task.__dict__.update(vars(super().replace(**changes)))
+        return task
+
 
 class _FirstTokens(seqio.DataSource):
     """Gives the ids of a task's text as `targets`."""

@@ -1,7 +1,7 @@
 """The seqio source that streams text and JSON Lines files of any size."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,8 +43,9 @@ class Corpus(seqio.DataSource):
             raise InputError(
                 f"validation_fraction has no use, as {validation[0]} is held out already. Leave it out."
             )
-        self._patterns, self._is_split_by_file = patterns, bool(validation)
-        self._blocks = {"train": divide(train, 0 if validation else fraction)}
+        self._patterns: Patterns = patterns
+        self._is_split_by_file: bool = bool(validation)
+        self._blocks: dict[str, list[Blocks]] = {"train": divide(train, 0 if validation else fraction)}
         if fraction:
             self._blocks["validation"] = divide(validation, 0) if validation else self._blocks["train"]
         super().__init__(splits=self._blocks, caching_permitted=False)
@@ -76,7 +77,7 @@ class Corpus(seqio.DataSource):
         if by_file:
             parts, shard, num_shards = parts[shard::num_shards], 0, 1
 
-        def decode(index: int, call: int, lines: np.ndarray) -> np.ndarray:
+        def decode(index: int, call: int, lines: Iterable[bytes]) -> np.ndarray:
             part, first_block = parts[index], int(call) * _BLOCKS_A_CALL
             if self._is_split_by_file:
                 texts = filter(None, part.file.texts(lines, first_block * part.lines + 1))
