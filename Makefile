@@ -20,7 +20,7 @@ demo: install
 install: $(VENV)/.installed
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 15
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

@@ -32,7 +32,7 @@ EXTRAS["test"] = [
 setup(
     name="t5keras",
     version=VERSION,
-    description="T5 for TensorFlow and Keras 3: fine-tune and run the released checkpoints",
+    description="T5 for TensorFlow and Keras 3: fine-tuning, pre-training and the seqio tasks of the paper",
     long_description="".join(path.read_text(encoding="utf-8") for path in ROOT.glob("README.md")),
     long_description_content_type="text/markdown",
     license_expression="Apache-2.0",
@@ -47,6 +47,7 @@ setup(
     ),
     package_data={"t5keras": ["py.typed"], "t5keras.configs": ["**/*.yaml"]},
     install_requires=[
+        "filelock>=3.12",
         "huggingface_hub>=1.0,<3",
         "keras>=3.16,<4",
         "numpy>=1.26",

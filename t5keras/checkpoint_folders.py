@@ -8,6 +8,12 @@ from t5keras import storage
 FOLDER = "checkpoints"
 # Written last and deleted first. That needs no rename of a folder, which an object store cannot do at once.
 MARKER = "checkpoint.json"
+# There from the start of a run until it has saved its model. Meanwhile a model in the folder is an older one.
+UNFINISHED = ".unfinished"
+
+
+def is_unfinished(model_dir: str) -> bool:
+    return storage.is_file(os.path.join(model_dir, UNFINISHED))
 
 
 def path_of(model_dir: str, step: int) -> str:

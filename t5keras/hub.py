@@ -172,7 +172,7 @@ def locate(preset: storage.Path) -> Source:
         return _Repository(name, RELEASES[name].repository)
     path = os.path.expanduser(name)
     if storage.is_folder(path):
-        if storage.is_file(os.path.join(path, CONFIG_FILE)):
+        if storage.is_file(os.path.join(path, CONFIG_FILE)) and not checkpoint_folders.is_unfinished(path):
             return _Folder(path)
         return _Folder(checkpoint_folders.latest(path) or path)  # A run that has not finished.
     if storage.exists(path):

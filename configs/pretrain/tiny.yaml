@@ -16,7 +16,7 @@ data:
   input_length: 64
   tokens_per_batch: 4096
 trainer:
-  steps: 1200
+  steps: 800
   schedule: inverse_square_root
   learning_rate: 0.03
   warmup_steps: 500

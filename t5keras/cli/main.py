@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import t5keras
+from t5keras.cli.credentials import seek_credentials_only_for
 from t5keras.cli.quiet import quiet_tensorflow
 from t5keras.errors import DataWarning, InputError, suggest
 
@@ -30,9 +31,8 @@ _FLAG = re.compile(r"^--[a-z0-9_-]+(?==|\Z)")
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command line, and returns its exit status."""
     argv = _with_dashes(sys.argv[1:] if argv is None else argv)
-    if not any("gs://" in word for word in argv):
-        # TensorFlow asks Compute Engine's metadata server for credentials, and stalls where there is none.
-        os.environ.setdefault("NO_GCE_CHECK", "true")
+    if argv[:1] != ["train"]:  # That one decides when it has read its experiment's paths.
+        seek_credentials_only_for(argv)
     # seqio imports JAX, which would take the accelerator from TensorFlow, or ask a cloud host about TPUs.
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     try:

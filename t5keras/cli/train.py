@@ -2,6 +2,7 @@
 
 import argparse
 
+from t5keras.cli.credentials import seek_credentials_only_for
 from t5keras.cli.task_options import add_import_option
 
 
@@ -36,6 +37,7 @@ def run(args: argparse.Namespace) -> None:
     from t5keras.experiments.yaml_files import load_experiment
 
     experiment = load_experiment(args.config, args.set)
+    seek_credentials_only_for([args.model_dir, repr(experiment)])
     plan = make_plan(dataclasses.replace(experiment, imports=[*experiment.imports, *args.imports]))
     check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
 

@@ -1,6 +1,8 @@
 """Decides whether a run may use a folder, and holds it for that run."""
 
 import contextlib
+import hashlib
+import json
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -13,18 +15,25 @@ from t5keras.experiments import yaml_files
 from t5keras.experiments.plan import Plan
 from t5keras.hub import CONFIG_FILE
 from t5keras.presets.load import open_preset
+from t5keras.presets.save import save_preset
 
 PARAMS, METRICS, LOGS, BEST = "params.yaml", "metrics.jsonl", "logs", "best"
 _DIGEST, _LOCK = ".examples.sha256", ".lock"
+_RUN_PARTS = (checkpoint_folders.FOLDER, BEST, LOGS, "evaluation", METRICS)
 
-# These may change when a run resumes: they do not change what a step does to the weights.
-_FREE = ("evaluation.", "model.decoding", "data.data_dir", "data.validation", "trainer.recompute")
-_FREE_TRAINER = ("steps", "epochs", "checkpoint_every", "keep_checkpoints", "log_every")
-_OTHER_WAY = "Give another --model-dir, or --overwrite to start anew there."
+# These may change when a run resumes: they change neither what a step does, nor what a score means.
+_FREE = {
+    *("model.decoding", "data.data_dir", "trainer.steps", "trainer.epochs", "trainer.recompute"),
+    *("trainer.checkpoint_every", "trainer.keep_checkpoints", "trainer.log_every"),
+    *("evaluation.every", "evaluation.tasks", "evaluation.at_start"),
+}
 
 
-def check_model_folder(folder: str, plan: Plan, overwrite: bool) -> None:
-    """Raises an error unless `folder` is new, holds this run, or may be replaced. It writes nothing."""
+def check_model_folder(folder: str, plan: Plan, overwrite: bool) -> bool:
+    """Returns whether the run resumes in `folder`, or raises an error if it may not use it.
+
+    With `overwrite`, only this same run, unfinished, resumes. So a command that was stopped can be run again.
+    """
     if not folder or folder.startswith("hf://"):
         raise InputError(f"--model-dir must be a folder to save to, not {folder!r}.")
     if not storage.is_remote(folder):
@@ -41,27 +50,36 @@ def check_model_folder(folder: str, plan: Plan, overwrite: bool) -> None:
             f"{folder} holds other files, such as {names[0]}, and no T5 model. "
             "Give --model-dir a new or empty folder."
         )
-    if overwrite or not (has_model or checkpoint_folders.steps(folder)):
-        return
-    if not has_run:
-        raise InputError(f"{folder} already holds a model. {_OTHER_WAY}")
-    old, new = (
-        _flat(yaml_files.load_experiment(os.path.join(folder, PARAMS)).to_dict()),
-        _flat(plan.experiment.to_dict()),
-    )
-    key = next((key for key in {**old, **new} if old.get(key) != new.get(key) and not _is_free(key)), None)
-    if key is not None:
+    clash = next((name for name in names if name in (PARAMS, *_RUN_PARTS)), None)
+    if clash and not has_run:
+        raise InputError(f"{folder} has a {clash} of its own, which a run would replace. Move it away first.")
+    has_checkpoint = bool(checkpoint_folders.steps(folder))
+    if not has_model and not has_checkpoint:
+        return False
+    if overwrite and not (has_checkpoint and checkpoint_folders.is_unfinished(folder)):
+        return False
+    obstacle = _difference(folder, plan) if has_run and has_checkpoint else "already holds a model"
+    if obstacle and not overwrite:
         raise InputError(
-            f"{folder} holds another experiment: its {key} is {old.get(key)!r}, not {new.get(key)!r}. "
-            f"{_OTHER_WAY}"
+            f"{folder} {obstacle}. Give another --model-dir, or --overwrite to start anew there."
         )
+    return obstacle is None
+
+
+def _difference(folder: str, plan: Plan) -> str | None:
+    old = _flat(yaml_files.load_experiment(os.path.join(folder, PARAMS)).to_dict())
+    new = _flat(plan.experiment.to_dict())
+    for key in {**old, **new}:
+        if old.get(key) != new.get(key) and key not in _FREE:
+            return f"holds another experiment: its {key} is {old.get(key)!r}, not {new.get(key)!r}"
     digest = os.path.join(folder, _DIGEST)
-    if plan.train and storage.is_file(digest) and storage.read_bytes(digest) != plan.train.digest():
-        raise InputError(
-            f"{plan.experiment.data.train} has changed since {folder} was trained on it. {_OTHER_WAY}"
-        )
-    if not checkpoint_folders.steps(folder):
-        raise InputError(f"{folder} holds a model, but no checkpoint to go on from. {_OTHER_WAY}")
+    if plan.train and storage.is_file(digest) and storage.read_bytes(digest) != _digest(plan):
+        return "was trained on other examples: the training or validation file has changed"
+    if open_preset(str(checkpoint_folders.latest(folder))).tokenizer != plan.tokenizer.with_tokens(
+        plan.new_tokens
+    ):
+        return "was trained with another vocabulary"
+    return None
 
 
 @contextlib.contextmanager
@@ -79,28 +97,29 @@ def hold(folder: str) -> Iterator[None]:
         yield
 
 
-def begin(folder: str, plan: Plan, overwrite: bool) -> None:
-    """Writes the experiment down. With `overwrite` an old run goes, but its model stays for now."""
-    if overwrite or not checkpoint_folders.steps(folder):
-        markers = [
-            os.path.join(checkpoint_folders.path_of(folder, step), checkpoint_folders.MARKER)
-            for step in checkpoint_folders.steps(folder)
-        ]
-        parts = [
-            os.path.join(folder, name)
-            for name in (checkpoint_folders.FOLDER, BEST, LOGS, "evaluation", METRICS)
-        ]
-        had_run = storage.is_file(os.path.join(folder, PARAMS))  # If not, such names are the user's own.
-        for path in filter(storage.exists, markers + parts if had_run else []):
+def begin(folder: str, plan: Plan, resumes: bool) -> None:
+    """Writes the experiment down. An old run goes unless it resumes, but its model stays until the end."""
+    if not resumes:
+        latest = checkpoint_folders.latest(folder)
+        if latest and checkpoint_folders.is_unfinished(folder):  # Its only weights are in that checkpoint.
+            old = open_preset(latest)
+            save_preset(folder, old.config, dict(old.tensors()), old.tokenizer, old.settings)
+        for step in checkpoint_folders.steps(folder):
+            storage.remove(os.path.join(checkpoint_folders.path_of(folder, step), checkpoint_folders.MARKER))
+        for path in filter(storage.exists, (os.path.join(folder, name) for name in _RUN_PARTS)):
             storage.remove(path)
     storage.write_bytes(os.path.join(folder, PARAMS), yaml_files.dump(plan.experiment))
+    storage.write_bytes(os.path.join(folder, checkpoint_folders.UNFINISHED), b"")
     if plan.train:
-        storage.write_bytes(os.path.join(folder, _DIGEST), plan.train.digest())
+        storage.write_bytes(os.path.join(folder, _DIGEST), _digest(plan))
 
 
-def _is_free(key: str) -> bool:
-    free = key.startswith(_FREE) or key.removeprefix("trainer.") in _FREE_TRAINER
-    return free and key != "data.validation_fraction"
+def finish(folder: str) -> None:
+    storage.remove(os.path.join(folder, checkpoint_folders.UNFINISHED))
+
+
+def _digest(plan: Plan) -> bytes:
+    return hashlib.sha256(json.dumps([plan.train, plan.validation]).encode()).hexdigest().encode()
 
 
 def _flat(values: dict[str, Any]) -> dict[str, Any]:

@@ -70,8 +70,8 @@ def make_plan(experiment: Experiment) -> Plan:
     config, tokenizer, saved = _starting_point(model)
     input_length, target_length = data.input_length or saved.input_length, saved.target_length
     if data.text:
-        objectives.check_architecture(data.text_objective, config.architecture)
-        target_length = objectives.target_length(data.text_objective, input_length, **data.objective_options)
+        objectives.check_architecture(str(data.objective), config.architecture)
+        target_length = objectives.target_length(str(data.objective), input_length, **data.objective_options)
     lengths = {"input_length": input_length, "target_length": data.target_length or target_length}
     settings = dataclasses.replace(saved, template=_template(experiment, saved))
     if not data.text:

@@ -82,10 +82,10 @@ class Data:
         _not_both("data", self, "batch_size", "tokens_per_batch")
         _not_both("data", self, "validation", "validation_fraction")
         _not_both("data", self, "prefix", "template")
-
-    @property
-    def text_objective(self) -> str:
-        return self.objective or "span_corruption"
+        if self.tokens_per_batch is None:
+            object.__setattr__(self, "batch_size", self.batch_size or DEFAULT_BATCH_SIZE)
+        if self.text:
+            object.__setattr__(self, "objective", self.objective or "span_corruption")
 
     @property
     def objective_options(self) -> dict[str, Any]:
@@ -156,10 +156,18 @@ class Experiment:
             raise InputError(
                 "model.add_tokens: true reads the file in data.train. Otherwise, list the tokens."
             )
-        if self.evaluation.metric != Evaluation.metric and not self.data.train:
+        data, evaluation = self.data, self.evaluation
+        has_file = bool(data.train and (data.validation or data.validation_fraction))
+        has_tasks = bool(data.task or evaluation.tasks)
+        if evaluation.metric != Evaluation.metric and not has_file:
             raise InputError(
-                "evaluation.metric is for the file in data.train. A task brings its own metrics."
+                "evaluation.metric needs data.validation or data.validation_fraction, of a file."
             )
+        for key, value in (("data.data_dir", data.data_dir), ("evaluation.split", evaluation.split)):
+            if value and not has_tasks:
+                raise InputError(f"{key} is for tasks, and there are none.")
+        if evaluation.keep_best and data.text and not has_tasks:
+            raise InputError("evaluation.keep_best needs a task or a file to score, and text has neither.")
 
     def to_dict(self) -> dict[str, Any]:
         """Returns what a file would say, defaults included."""

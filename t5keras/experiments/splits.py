@@ -1,7 +1,5 @@
 """Reads a run's training and validation examples."""
 
-import hashlib
-import json
 import random
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,9 +15,6 @@ class Split(NamedTuple):
 
     inputs: list[str | dict[str, str]]
     targets: list[str]
-
-    def digest(self) -> bytes:
-        return hashlib.sha256(json.dumps(self).encode()).hexdigest().encode()
 
     def texts(self, template: Template | None) -> list[str]:
         """Returns the inputs as the model reads them."""

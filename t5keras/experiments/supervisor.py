@@ -41,6 +41,7 @@ class Supervisor(keras.callbacks.Callback):
         self._history, self._validation = history, validation
         by_epoch = steps_per_epoch if experiment.trainer.steps is None or experiment.data.train else None
         self._validate_every = experiment.evaluation.every or by_epoch or experiment.trainer.checkpoint_every
+        self._at_start = experiment.evaluation.at_start
         self.progress = Progress(steps, steps_per_epoch)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
@@ -50,21 +51,35 @@ class Supervisor(keras.callbacks.Callback):
         if part:
             return
         self.progress.update(step, float(logs["loss"]), self._stream.tokens)
-
-        def due(every: int) -> bool:
-            return step % every == 0 or step == self._steps
-
-        validates = bool(self._validation) and due(self._validate_every)
-        saves = due(self._trainer.checkpoint_every) or bool(self._signals)
+        validates = self._validates(step)
+        saves = self._is_due(step, self._trainer.checkpoint_every) or bool(self._signals)
         if (validates or saves) and not all(tf.reduce_all(tf.math.is_finite(w)) for w in self.model.weights):
             self._diverged("The weights became nan or infinite", step)  # No loss has seen this update yet.
-        if validates or due(self._trainer.log_every):
+        if not validates and self._is_due(step, self._trainer.log_every):
             self._log(step, logs, validates)
-        if saves:
+        if saves:  # Before validating, which can outlast the notice that a stopping machine gives.
             self._checkpoints.save(step)
+        if validates:
+            self._log(step, logs, validates)
         if saves and self._signals and step < self._steps:
             self.progress.say(f"Stopped, and saved step {step}. Run the same command to go on.")
             raise SystemExit(128 + self._signals[0])
+
+    def start_at(self, step: int) -> None:
+        """Validates where that is due: before the first step, or at one whose validation was cut off."""
+        if step:
+            self.progress.say(f"Going on from step {step}." if step < self._steps else "The run is complete.")
+        is_logged = any(record["step"] == step for record in self._history.records)
+        if self._validates(step) and not is_logged and (step or self._at_start):
+            scores = self._validation.run(step, self._history.records)
+            self._history.add(step, scores)
+            self.progress.show(step, scores)
+
+    def _is_due(self, step: int, every: int) -> bool:
+        return step % every == 0 or step == self._steps
+
+    def _validates(self, step: int) -> bool:
+        return bool(self._validation) and self._is_due(step, self._validate_every)
 
     def _log(self, step: int, logs: dict[str, Any], validates: bool) -> None:
         values = {name: float(value) for name, value in logs.items()}
@@ -80,5 +95,6 @@ class Supervisor(keras.callbacks.Callback):
     def _diverged(self, fault: str, step: int) -> None:
         raise InputError(
             f"{fault} at step {step}, so that step was not saved. {self._checkpoints.describe_last()} "
-            "Lower trainer.learning_rate, and set trainer.dtype to float32 if it was another."
+            "Lower trainer.learning_rate in a new run, which may take this folder as its model, "
+            "and set trainer.dtype to float32 if it was another."
         )

@@ -72,7 +72,7 @@ def _task_of(data: Data) -> Any:
             "validation_fraction": data.validation_fraction,
             "max_tokens": data.max_tokens,
         }
-        return text_task(data.text, data.text_objective, **options, **data.objective_options)
+        return text_task(data.text, str(data.objective), **options, **data.objective_options)
     if not isinstance(data.task, list):
         return data.task
     rate = registry.equal() if data.rate == "equal" else registry.proportional(data.limit)

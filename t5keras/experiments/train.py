@@ -39,29 +39,22 @@ def train(plan: Plan, model_dir: storage.Path, overwrite: bool = False) -> Outco
     steps, steps_per_epoch = plan.schedule(feed.num_examples)
 
     with model_folder.hold(folder), contextlib.ExitStack() as cleanup:
-        model_folder.check_model_folder(
-            folder, plan, overwrite
-        )  # Another run may have ended there meanwhile.
+        # Checked again, as another run may have ended there meanwhile.
+        resumes = model_folder.check_model_folder(folder, plan, overwrite)
         model = _make_model(plan)
         stream = Stream(feeds.batches(plan, feed, model))
-        model_folder.begin(folder, plan, overwrite)
+        validation = Validation(plan, model, folder, tasks, feed.scorers(model))
+        model_folder.begin(folder, plan, resumes)
         checkpoints = Checkpoints(folder, model, stream, experiment.trainer.keep_checkpoints)
         start = checkpoints.restore()
         history = cleanup.enter_context(contextlib.closing(History(folder, start)))
-        validation = Validation(plan, model, folder, tasks, feed.scorers(model))
         signals: list[int] = []
         supervisor = Supervisor(
             experiment, steps, steps_per_epoch, stream, checkpoints, history, validation, signals
         )
         cleanup.callback(supervisor.progress.clear)
 
-        if start:
-            supervisor.progress.say(
-                f"Going on from step {start}." if start < steps else "The run is complete."
-            )
-        elif validation and experiment.evaluation.at_start:
-            history.add(0, scores := validation.run(0, []))
-            supervisor.progress.show(0, scores)
+        supervisor.start_at(start)
         if start < steps:
             with deferred_signals(signals):
                 batches = (steps - start) * experiment.trainer.gradient_accumulation
@@ -72,6 +65,7 @@ def train(plan: Plan, model_dir: storage.Path, overwrite: bool = False) -> Outco
             step = best.step
             open_preset(best.folder).load_into(model.named_weights())
         model.save_to_preset(folder)
+        model_folder.finish(folder)
     return Outcome(history.records, step, steps_per_epoch)
 
 

@@ -1,5 +1,6 @@
 """Scores the model during a run, and keeps the best one."""
 
+import functools
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -44,7 +45,13 @@ class Validation:
         self._options = plan.experiment.evaluation
         file, limit = plan.validation, self._options.limit
         self._file = None if file is None else Split(file.inputs[:limit], file.targets[:limit])
-        self._tasks, self._callback = tasks, self._task_evaluation(tasks, model_dir) if tasks else None
+        self._tasks = tasks
+        if tasks:  # A fault should show before the folder is touched.
+            self._task_evaluation(None)
+
+    @functools.cached_property
+    def _callback(self) -> TaskEvaluation:
+        return self._task_evaluation(self._model_dir)
 
     def __bool__(self) -> bool:
         return bool(self._file or self._tasks or self._scorers)
@@ -59,36 +66,33 @@ class Validation:
             latest = {"step": step, **scores}
             if self._options.keep_best and best_record([*earlier, latest]) is latest:
                 self._model.save_to_preset(os.path.join(self._model_dir, BEST, _FILE))
-        if self._callback is not None:
-            callback = self._callback if step else self._task_evaluation(self._tasks, None)
-            logs = callback.evaluate(step)
+        if self._tasks:
+            logs = self._callback.evaluate(step)
             scores.update({name: value for name, value in logs.items() if not name.endswith("/score")})
         return scores
 
     def best(self, records: Sequence[Record]) -> Best | None:
         """Returns the run's best model. Several tasks each have their own, so then there is none."""
-        steps = (
-            {} if self._callback is None else {name: best.step for name, best in self._callback.best.items()}
-        )
-        if self._file:
-            record = best_record(records)
-            steps = {_FILE: record["step"]} if record else {}
-        elif len(self._tasks) > 1:
-            return None
+        steps = {}
+        if self._file and (record := best_record(records)):
+            steps = {_FILE: record["step"]}
+        elif len(self._tasks) == 1:
+            steps = {name: best.step for name, best in self._callback.best.items()}
         found = [Best(step, os.path.join(self._model_dir, BEST, name)) for name, step in steps.items()]
         return found[0] if found and storage.is_folder(found[0].folder) else None
 
-    def _task_evaluation(self, tasks: Sequence[Any], folder: str | None) -> TaskEvaluation:
-        callback = TaskEvaluation(list(tasks), folder, split=self._options.split, limit=self._options.limit)
+    def _task_evaluation(self, folder: str | None) -> TaskEvaluation:
+        callback = TaskEvaluation(
+            list(self._tasks), folder, split=self._options.split, limit=self._options.limit
+        )
         callback.set_model(self._model)
         callback.prepare()
         return callback
 
     def _score_file(self, split: Split) -> Record:
         with warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", ".*reached the limit", DataWarning
-            )  # An untrained model runs on.
+            # An untrained model runs on to the limit.
+            warnings.filterwarnings("ignore", ".*reached the limit", DataWarning)
             result = evaluate_texts(self._model, *split, metric=self._options.metric, verbose=0)
             loss = -self._model.score(*split, verbose=0).sum() / self._count_tokens(split)
         return {"val_loss": float(loss), **{f"val_{name}": value for name, value in result.metrics.items()}}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from t5keras import T5, T5Config
+from t5keras import T5, T5Config, registry, set_data_dir
 from t5keras.cli.main import main
 from t5keras.experiments import feeds
 from t5keras.experiments.plan import make_plan
@@ -69,8 +69,9 @@ def test_an_encoder_refuses_the_objective_without_inputs(settings, tmp_path, cap
 
 @pytest.mark.filterwarnings("ignore:.*reached the limit")
 def test_a_single_stack_is_pretrained_on_text_and_then_fine_tuned(settings, tmp_path):
-    sets = [*settings, "model.architecture=prefix_lm", "trainer.steps=30", "evaluation.limit=8"]
-    assert main(["train", "pretrain/tiny", "--model-dir", str(tmp_path), "--set", *sets]) == 0
+    for steps in (10, 30):  # The second command resumes.
+        sets = [*settings, "model.architecture=prefix_lm", f"trainer.steps={steps}", "evaluation.limit=8"]
+        assert main(["train", "pretrain/tiny", "--model-dir", str(tmp_path), "--set", *sets]) == 0
     first, *_, last = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     assert last["held_out_token_loss"] < first["held_out_token_loss"] - 1
 
@@ -93,3 +94,20 @@ def test_parameter_counts_follow_the_papers_p_and_2p():
     assert stacks(architecture="shared") == pytest.approx(1 + 1 / 3, abs=0.001)
     assert stacks(num_layers=6) == pytest.approx(stacks() / 2, abs=0.001)
     np.testing.assert_allclose([stacks(architecture=name) for name in tiny.ARCHITECTURES[2:]], 1, atol=0.001)
+
+
+def test_a_list_of_tasks_is_mixed_at_the_stated_rates(shared):
+    tasks = "data.task=[super_glue_cb_v102, glue_sst2_v002]"
+    sets = [
+        tasks,
+        f"data.data_dir={shared / 'data'}",
+        "data.sizes={glue_sst2_v002: 750}",
+        "model.preset=t5-small",
+    ]
+    try:
+        feed, scored = feeds.open_data(make_plan(load_experiment("finetune/baseline", sets)))
+        rates = registry.mixing_rates(feed.task)
+    finally:
+        set_data_dir(None)
+    assert rates["glue_sst2_v002"] / rates["super_glue_cb_v102"] == pytest.approx(750 / 250)
+    assert {task.name for task in scored} == rates.keys()

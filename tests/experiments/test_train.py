@@ -1,8 +1,10 @@
 """Whole runs of a tiny model, stopped in every way."""
 
+import dataclasses
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,10 +14,13 @@ import filelock
 import numpy as np
 import pytest
 
-from t5keras import checkpoint_folders, storage
+from t5keras import InputError, checkpoint_folders, storage
 from t5keras.cli.main import main
+from t5keras.experiments import model_folder
+from t5keras.experiments.plan import make_plan
 from t5keras.experiments.progress import Progress
 from t5keras.experiments.validation import best_record
+from t5keras.experiments.yaml_files import load_experiment
 from t5keras.presets import tensor_file
 from t5keras.presets.load import open_preset
 
@@ -135,6 +140,32 @@ def test_another_experiment_and_a_folder_in_use_are_refused(command, unbroken, c
     with filelock.FileLock(unbroken / ".lock"):
         assert main(command(unbroken)) == 2
     assert "Another run is using" in capsys.readouterr().err
+
+
+def test_overwrite_resumes_its_own_unfinished_run_and_keeps_the_weights_of_another(
+    command, unbroken, tmp_path
+):
+    folder = str(shutil.copytree(unbroken, tmp_path / "run"))
+    same, other = (make_plan(load_experiment(command(folder)[1], sets)) for sets in ([], ["trainer.seed=1"]))
+    assert not model_folder.check_model_folder(folder, same, overwrite=True)
+    model_folder.begin(folder, same, resumes=True)
+    os.remove(f"{folder}/model.safetensors")
+    assert model_folder.check_model_folder(folder, same, overwrite=True)
+    assert not model_folder.check_model_folder(folder, other, overwrite=True)
+    model_folder.begin(folder, other, resumes=False)
+    assert checkpoint_folders.steps(folder) == []
+    np.testing.assert_array_equal(weights(folder), weights(unbroken))
+
+
+def test_a_changed_vocabulary_and_a_users_own_logs_are_refused(command, unbroken, tmp_path):
+    plan = make_plan(load_experiment(command(unbroken)[1]))
+    changed = dataclasses.replace(plan, tokenizer=plan.tokenizer.with_tokens(["{"]))
+    with pytest.raises(InputError, match="another vocabulary"):
+        model_folder.check_model_folder(str(unbroken), changed, overwrite=False)
+    folder = shutil.copytree(unbroken, tmp_path / "model")
+    (folder / "params.yaml").write_text("mine: true")
+    with pytest.raises(InputError, match="of its own, which a run would replace"):
+        model_folder.check_model_folder(str(folder), plan, overwrite=True)
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,8 @@ def test_a_file_extends_another_and_set_has_the_last_word(load, tmp_path):
         (SIMPLE, ["trainer.dtype=half"], "one of float32, mixed_bfloat16"),
         (SIMPLE, ["trainer.steps"], "must read KEY=VALUE"),
         (SIMPLE, ["data.task=glue"], "not task and train"),
+        (SIMPLE, ["evaluation.metric=bleu"], "needs data.validation"),
+        (SIMPLE, ["data.data_dir=data"], "is for tasks"),
         (SIMPLE, ["data.objective=mass"], "goes with data.text"),
         (SIMPLE, ["data.tokens_per_batch=512"], "Give trainer.steps"),
         (SIMPLE + "trainer: {steps: 1, epochs: 1}", [], "not both"),
