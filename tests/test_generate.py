@@ -60,12 +60,12 @@ def test_new_lengths_and_settings_never_retrace(model, monkeypatch):
 
 
 @pytest.mark.parametrize("method", [*METHODS, {"temperature": 0.7, "seed": 3}])
-def test_a_run_of_single_inputs_turns_to_xla_and_keeps_its_answers(model, method, monkeypatch):
+def test_single_inputs_keep_their_answers_when_search_turns_to_xla(model, method, monkeypatch):
     expected = model.generate(TEXTS[1], max_length=70, **method)
     monkeypatch.setattr(generator, "XLA_AFTER_STEPS", 0)
     monkeypatch.setattr(generator, "_compile_with_xla", mock.Mock(wraps=generator._compile_with_xla))
     assert model.generate(TEXTS[1], max_length=70, **method) == expected
-    generator._compile_with_xla.assert_called_once()
+    assert generator._compile_with_xla.call_count == (0 if "seed" in method else 1)
 
 
 def test_threads_get_their_own_answers(model):

@@ -112,7 +112,8 @@ class Generator:
         options = {name: tf.constant(value, _OPTIONS[name].dtype) for name, value in values.items()}
         sorts = decoding.samples and (decoding.top_k, decoding.top_p) != (None, None)
         method = _Method(decoding.num_beams, decoding.samples, sorts)
-        if len(inputs) > 1 or sorts:  # XLA needs top-k's k to be a constant.
+        # XLA sums probabilities in another order, so a seed would no longer give the same sample.
+        if len(inputs) > 1 or decoding.samples:
             return self._loop(method, False)(tf.constant(pad(inputs)), options)[0].numpy()
 
         length = max(128, 1 << (len(inputs[0]) - 1).bit_length())

@@ -1,4 +1,4 @@
-"""The source of the C4 tasks: the output of `t5keras c4`, or prepared TFDS data."""
+"""The source of the C4 tasks: JSON Lines shards, or prepared TFDS data."""
 
 import os
 from collections.abc import Sequence
@@ -62,8 +62,8 @@ class C4(seqio.DataSource):
         train, validation = ([n for n in names if is_shard(n, split)] for split in SHARD_NAMES)
         if not train:
             raise MissingDataError(
-                f"C4 needs {os.path.join(folder, SHARD_NAMES['train'])}. Write it with `t5keras c4 WET ... "
-                f"--output {folder}`, or leave out --data-dir to read {self.tfds_name} from TFDS."
+                f"C4 needs {os.path.join(folder, SHARD_NAMES['train'])}, with a `text` in each line. "
+                f"Put the shards there, or leave out --data-dir to read {self.tfds_name} from TFDS."
             )
         paths = [os.path.join(folder, name) for name in (*train, *validation)]
         if self._opened is None or self._opened[0] != paths:

@@ -29,7 +29,7 @@ def find_files(patterns: Patterns) -> tuple[list[str], list[str]]:
 
 
 def is_shard(path: str, split: str) -> bool:
-    """Whether the file is named as `t5keras c4` names those of a split."""
+    """Whether the file is named as C4's shards of a split are."""
     return fnmatch.fnmatchcase(os.path.basename(path), SHARD_NAMES[split])
 
 

@@ -100,7 +100,7 @@ def test_c4_is_registered_under_every_objective():
 
 def test_c4_reads_the_data_folder_and_can_be_truncated(tmp_path, monkeypatch, letters):
     monkeypatch.setattr(data_dir, "_folder", str(tmp_path))
-    with pytest.raises(InputError, match=r"c4/train-\*.jsonl.gz. Write it with `t5keras c4"):
+    with pytest.raises(InputError, match=r"c4/train-\*.jsonl.gz, with a `text`"):
         read("c4_v220_lm", letters)
     (tmp_path / "c4").mkdir()
     for split, pages in {"train": ["a b\nc", "d e"], "validation": ["f g h i j"]}.items():
