@@ -21,7 +21,7 @@ from t5keras import DataWarning, Tokenizer
 from t5keras.cli.quiet import quiet_tensorflow
 
 # Each case's batch sizes, ours and the peer's, its beams and its default number of sentences.
-# For a list, t5keras chooses its own batches, and the peer has the size that is fastest for it.
+# For a list, t5keras chooses its own batches. The peer has 32 hypotheses at a time; 64 are no faster.
 GENERATION = {
     "greedy-list": (None, 32, 1, 200),
     "beam-list": (None, 8, 4, 48),

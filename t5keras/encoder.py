@@ -16,6 +16,7 @@ from t5keras.layers.base import FixedPolicy, Tensor, blank_weights
 from t5keras.models.weights import named_weights
 from t5keras.presets import keras_config
 from t5keras.presets.load import open_preset
+from t5keras.presets.unwritten import Unwritten
 from t5keras.settings import Settings
 from t5keras.text.tokenizer import Tokenizer
 
@@ -63,7 +64,7 @@ class T5Encoder(ReadsText, FixedPolicy, keras.Model):
         source = open_preset(preset)
         shared = source.config.architecture == "shared"
         source.check(only_encoder=not shared)
-        with blank_weights():
+        with blank_weights(Unwritten()):
             model = cls(source.config, source.tokenizer, source.settings, dtype=dtype, **kwargs)
         weights = model.named_weights()
         if not shared:

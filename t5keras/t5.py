@@ -19,6 +19,7 @@ from t5keras.models.vocabulary import add_rows
 from t5keras.presets import keras_config
 from t5keras.presets.load import open_preset
 from t5keras.presets.save import save_preset
+from t5keras.presets.unwritten import Unwritten
 from t5keras.settings import Settings
 from t5keras.text import cuts
 from t5keras.text.tokenizer import Tokenizer
@@ -85,7 +86,7 @@ class T5(Answers, FixedPolicy, TokenModel):
                 f"The weights of {preset} do not fit {changes}. Pass load_weights=False to start anew."
             )
         source.check()
-        with blank_weights():
+        with blank_weights(Unwritten()):
             model = cls(config, source.tokenizer, source.settings, dtype=dtype)
         source.load_into(model.named_weights())
         return model

@@ -1,5 +1,6 @@
 """The released checkpoints, beside Transformers."""
 
+import copy
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ from tests import tiny
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
+torch.set_num_threads(1)  # Its threads spin while they wait, which is slow beside another test process.
 
 pytestmark = pytest.mark.filterwarnings("ignore::t5keras.errors.DataWarning")
 
@@ -58,7 +60,8 @@ def test_token_ids_are_the_same(pair, sentences):
 
 
 def test_logits_and_gradients_are_the_same(pair, sentences):
-    model, (peer, _) = pair
+    # In float64, so that the tolerance is spent on our rounding alone.
+    model, peer = pair[0], copy.deepcopy(pair[1][0]).double()
     # The last pair is longer than the farthest position bucket.
     inputs, targets = (
         model.tokenizer.encode_batch([*texts[:2], " ".join(texts[2:8])]) for texts in sentences
@@ -78,7 +81,7 @@ def test_logits_and_gradients_are_the_same(pair, sentences):
     assert float(loss) == pytest.approx(result.loss.item(), abs=1e-4)
 
     # Weights are matched by their values, so that this does not lean on the loader's table of names.
-    theirs = {np.sort(p.detach().numpy(), axis=None)[::7].tobytes(): p for p in peer.parameters()}
+    theirs = {np.sort(p.detach().float().numpy(), axis=None)[::7].tobytes(): p for p in peer.parameters()}
     for name, weight in weights.items():
         parameter = theirs[np.sort(weight.numpy(), axis=None)[::7].tobytes()]
         expected = parameter.grad.numpy()
@@ -92,12 +95,16 @@ def test_greedy_text_is_the_same(pair, sentences):
     assert np.mean([one.split() == other.split() for one, other in zip(ours, theirs, strict=True)]) >= 0.99
 
 
-@pytest.mark.parametrize(
-    ("preset", "dtype"),
-    [("t5-small", None), ("t5-small", "mixed_bfloat16"), ("t5-small", "mixed_float16"), ("t5-base", None)],
-)
-def test_the_papers_example_is_translated(preset, dtype):
-    assert T5.from_preset(preset, dtype=dtype).generate(PREFIX + "That is good.") == "Das ist gut."
+@pytest.mark.parametrize("dtype", [None, "mixed_bfloat16", "mixed_float16"])
+def test_the_papers_example_is_translated(dtype):
+    assert T5.from_preset("t5-small", dtype=dtype).generate(PREFIX + "That is good.") == "Das ist gut."
+
+
+def test_t5_base_translates_as_in_transformers():
+    texts = [PREFIX + "That is good.", PREFIX + "The house is small."]
+    ours = T5.from_preset("t5-base").generate(texts)
+    assert ours == peer_generate(load_peer("google-t5/t5-base"), texts, 32)
+    assert ours[1] == "Das Haus ist klein."
 
 
 def test_a_fine_tuned_preset_gives_the_same_text_in_transformers(tmp_path):

@@ -13,13 +13,13 @@ from t5keras.errors import InputError
 
 Tensor = Any  # A tensor of the Keras backend.
 
-_blank = contextvars.ContextVar("blank", default=False)
+_blank: contextvars.ContextVar[Any] = contextvars.ContextVar("blank", default=None)
 
 
 @contextlib.contextmanager
-def blank_weights() -> Iterator[None]:
-    """Layers built in here start at zero, which spares drawing weights that a checkpoint overwrites."""
-    token = _blank.set(True)
+def blank_weights(initializer: keras.Initializer) -> Iterator[None]:
+    """Layers built in here take `initializer`, which spares drawing weights that a checkpoint overwrites."""
+    token = _blank.set(initializer)
     try:
         yield
     finally:
@@ -27,7 +27,7 @@ def blank_weights() -> Iterator[None]:
 
 
 def unless_blank(initializer: keras.Initializer) -> keras.Initializer:
-    return keras.initializers.Zeros() if _blank.get() else initializer
+    return _blank.get() or initializer
 
 
 class FixedPolicy:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -13,10 +14,11 @@ import time
 import filelock
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from t5keras import InputError, checkpoint_folders, storage
 from t5keras.cli.main import main
-from t5keras.experiments import model_folder
+from t5keras.experiments import feeds, model_folder
 from t5keras.experiments.plan import make_plan
 from t5keras.experiments.progress import Progress
 from t5keras.experiments.validation import best_record
@@ -38,12 +40,10 @@ def example(number):
     text = tf.strings.as_string(number)
     return dict(inputs="count " + text, targets=text)
 
-def register(name, make):
-    source = seqio.FunctionDataSource(lambda split, shuffle_files, seed=None: make().map(example), ["train"])
-    t5keras.registry.add_task(name, source=source, preprocessors=[])
+def numbers(split, shuffle_files, seed=None):
+    return tf.data.Dataset.range(700).map(example)
 
-register("counting", lambda: tf.data.Dataset.range(700))
-register("generated", lambda: tf.data.Dataset.from_generator(lambda: range(700), tf.int64, []))
+t5keras.registry.add_task("counting", source=seqio.FunctionDataSource(numbers, ["train"]), preprocessors=[])
 """
 
 
@@ -126,10 +126,19 @@ def test_sigterm_a_full_disk_and_more_steps_lose_nothing_on_a_remote_folder(
     np.testing.assert_array_equal(weights(folder), weights(unbroken))
 
 
-def test_a_pipeline_that_cannot_be_saved_is_replayed_with_a_warning(command, unbroken, tmp_path, capsys):
-    assert main(command(tmp_path, "data.task=generated", "trainer.steps=10")) == 0
+def test_a_pipeline_that_cannot_be_saved_is_replayed_with_a_warning(
+    command, unbroken, tmp_path, monkeypatch, capsys
+):
+    def with_a_generator(*arguments, batches=feeds.batches):
+        counter = tf.data.Dataset.from_generator(
+            itertools.count, output_signature=tf.TensorSpec([], tf.int32)
+        )
+        return tf.data.Dataset.zip(batches(*arguments), counter).map(lambda batch, _: batch)
+
+    monkeypatch.setattr(feeds, "batches", with_a_generator)
+    assert main(command(tmp_path, "trainer.steps=10")) == 0
     assert "cannot be saved" in capsys.readouterr().err
-    assert main(command(tmp_path, "data.task=generated")) == 0
+    assert main(command(tmp_path)) == 0
     assert "20 batches are skipped" in capsys.readouterr().err
     np.testing.assert_array_equal(weights(tmp_path), weights(unbroken))
 
