@@ -88,6 +88,10 @@ class T5Config:
             changes.setdefault("num_decoder_layers", changes["num_layers"])
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
 
+    def sized_for(self, num_tokens: int) -> "T5Config":
+        """Returns a copy with rows for so many tokens: a multiple of 128, as in the released models."""
+        return self.replace(vocab_size=-(-num_tokens // 128) * 128)
+
     @property
     def has_encoder(self) -> bool:
         return self.architecture in ("encoder_decoder", "shared")

@@ -110,7 +110,7 @@ def _starting_point(model: Model) -> tuple[T5Config, Tokenizer, Settings]:
     if model.vocabulary is not None:
         path = os.path.expanduser(model.vocabulary)
         tokenizer = Tokenizer.from_file(os.path.join(path, MODEL_FILE) if storage.is_folder(path) else path)
-        config = config.replace(vocab_size=-(-tokenizer.vocab_size // 128) * 128)
+        config = config.sized_for(tokenizer.vocab_size)
     config = config.replace(**model.shape)
     loaded = preset if model.load_weights else None
     if loaded and (

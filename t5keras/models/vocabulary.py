@@ -5,8 +5,6 @@ import numpy as np
 
 from t5keras.models.backbone import Backbone
 
-_MULTIPLE = 128  # As in the released models; it lets a mesh divide the vocabulary.
-
 
 def add_rows(backbone: Backbone, old_size: int, new_size: int) -> bool:
     """Initialises the tokens from `old_size` to `new_size`, and returns whether weights had to be replaced.
@@ -15,7 +13,7 @@ def add_rows(backbone: Backbone, old_size: int, new_size: int) -> bool:
     """
     grows = new_size > backbone.config.vocab_size
     if grows:
-        config = backbone.config.replace(vocab_size=-(-new_size // _MULTIPLE) * _MULTIPLE)
+        config = backbone.config.sized_for(new_size)
         backbone.config = backbone.embedding.config = config
     size, random = backbone.config.vocab_size, np.random.default_rng(old_size)
 
