@@ -1,5 +1,6 @@
 """Keeps tests off the network's cloud hosts, and finds the shared data."""
 
+import importlib
 import os
 import pathlib
 import sys
@@ -16,6 +17,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 SHARED = pathlib.Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_sessionstart(session):
+    """Splits the CPU into four devices, which is possible only before TensorFlow has run anything."""
+    if session.config.pluginmanager.has_plugin("dsession"):  # This process only hands out the tests.
+        return
+    importlib.import_module("t5keras")  # First, as it chooses TensorFlow's kernels.
+    config = importlib.import_module("tensorflow").config
+    cpu = config.list_physical_devices("CPU")[0]
+    config.set_logical_device_configuration(cpu, [config.LogicalDeviceConfiguration()] * 4)
 
 
 @pytest.fixture(autouse=True)
