@@ -11,12 +11,14 @@ VERSION = re.search(r'__version__ = "(.+)"', (ROOT / "t5keras/__init__.py").read
 FOLDERS = {"t5keras": "t5keras", "t5keras.tasks": "tasks", "t5keras.configs": "configs"}
 
 EXTRAS = {
+    "c4": ["apache-beam>=2.78,<3"],
     "parquet": ["pyarrow>=15"],
     "xlsx": ["openpyxl>=3.1"],
 }
 EXTRAS["test"] = [
     *EXTRAS["parquet"],
     *EXTRAS["xlsx"],
+    "apache-beam[dask]>=2.78,<3",
     "hypothesis>=6",
     "mypy>=2",
     "pytest>=9",
@@ -50,6 +52,8 @@ setup(
         "filelock>=3.12",
         "huggingface_hub>=1.0,<3",
         "keras>=3.16,<4",
+        # t5keras/c4/language.py overrides two methods of its detector.
+        "langdetect==1.0.9",
         "numpy>=1.26",
         "protobuf>=5.28",
         "pyyaml>=6",
@@ -65,6 +69,7 @@ setup(
         "tensorflow-datasets>=4.9.10,<5",
         "tensorflow-text>=2.20,<2.23",
         "tqdm>=4.66",
+        "warcio>=1.7.4,<2",
     ],
     extras_require=EXTRAS,
     entry_points={"console_scripts": ["t5keras = t5keras.cli.main:main"]},

@@ -8,8 +8,8 @@ import seqio
 import tensorflow as tf
 
 from t5keras import storage
+from t5keras.c4.layout import SHARD_NAMES, check_readable, is_shard
 from t5keras.sources.corpus import Corpus
-from t5keras.sources.corpus_paths import SHARD_NAMES, is_shard
 from t5keras.sources.data_dir import get_data_dir
 from t5keras.sources.json_lines import JsonLines
 from t5keras.sources.release_source import MissingDataError, ReleaseSource
@@ -59,11 +59,13 @@ class C4(seqio.DataSource):
             return self._tfds
         folder = os.path.join(data_dir, _FOLDER)
         names = storage.list_folder(folder) if storage.is_folder(folder) else []
+        check_readable(folder, names)
         train, validation = ([n for n in names if is_shard(n, split)] for split in SHARD_NAMES)
         if not train:
             raise MissingDataError(
                 f"C4 needs {os.path.join(folder, SHARD_NAMES['train'])}, with a `text` in each line. "
-                f"Put the shards there, or leave out --data-dir to read {self.tfds_name} from TFDS."
+                f"Build them with `t5keras c4 WET... --output {folder}`, or leave out --data-dir to read "
+                f"{self.tfds_name} from TFDS."
             )
         paths = [os.path.join(folder, name) for name in (*train, *validation)]
         if self._opened is None or self._opened[0] != paths:

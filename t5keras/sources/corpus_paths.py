@@ -1,17 +1,15 @@
 """Finds the files of a corpus, and tells those for training from those for validation."""
 
-import fnmatch
 import os
 import re
 from collections.abc import Sequence
 
 from t5keras import storage
+from t5keras.c4.layout import check_readable, is_shard
 from t5keras.data.files.source import can_reread
 from t5keras.errors import InputError, suggest
 
 Patterns = storage.Path | Sequence[storage.Path]
-
-SHARD_NAMES = {"train": "train-*.jsonl.gz", "validation": "validation-*.jsonl.gz"}
 
 
 def find_files(patterns: Patterns) -> tuple[list[str], list[str]]:
@@ -26,11 +24,6 @@ def find_files(patterns: Patterns) -> tuple[list[str], list[str]]:
     return [p for p in paths if not is_shard(p, "validation")], [
         p for p in paths if is_shard(p, "validation")
     ]
-
-
-def is_shard(path: str, split: str) -> bool:
-    """Whether the file is named as C4's shards of a split are."""
-    return fnmatch.fnmatchcase(os.path.basename(path), SHARD_NAMES[split])
 
 
 def _is_path(value: object) -> bool:
@@ -58,7 +51,9 @@ def _matches(pattern: str) -> list[str]:
 def _files(path: str) -> list[str]:
     if not storage.is_folder(path):
         return [path] if storage.exists(path) else []
-    inside = [os.path.join(path, name) for name in storage.list_folder(path) if not name.startswith(".")]
+    names = storage.list_folder(path)
+    check_readable(path, names)
+    inside = [os.path.join(path, name) for name in names if not name.startswith(".")]
     if any(is_shard(name, "train") for name in inside):  # The report beside the shards is no text.
-        return [name for name in inside if any(is_shard(name, split) for split in SHARD_NAMES)]
+        return [name for name in inside if is_shard(name)]
     return [file for name in inside for file in _files(name)]

@@ -1,0 +1,47 @@
+"""Reads pages from JSON Lines: objects with a `text`, and perhaps a `url` and a `timestamp`."""
+
+import json
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from t5keras.c4.page import MAX_RECORD_BYTES, Notes, Page
+from t5keras.c4.stretches import stretches
+
+
+def read_json_lines(file: BinaryIO, notes: Notes) -> Iterator[Page]:
+    lines = (line for chunks in stretches(file, notes) for line in _lines(chunks))
+    for number, line in enumerate(lines, 1):
+        if line is None:
+            yield Page("", "", None)
+        elif text := notes.decode(line).lstrip("\ufeff").strip():
+            try:
+                yield _page(text)
+            except ValueError as error:
+                notes.fault(f"line {number} {error}")
+
+
+def _page(line: str) -> Page:
+    try:
+        record = json.loads(line, strict=False)
+    except (ValueError, RecursionError):
+        raise ValueError("is not valid JSON") from None
+    if not isinstance(record, dict) or not isinstance(record.get("text"), str):
+        keys = f", only {list(record)!s:.200}" if isinstance(record, dict) and "text" not in record else ""
+        raise ValueError(f'has no string under "text"{keys}')
+    # An escape can stand for half a surrogate pair, which UTF-8 cannot hold.
+    values = ("" if record.get(key) is None else str(record[key]) for key in Page._fields)
+    return Page(*(value.encode(errors="ignore").decode() for value in values))
+
+
+def _lines(chunks: Iterator[bytes]) -> Iterator[bytes | None]:
+    """Yields None for a giant line, which is never held whole."""
+    line = bytearray()
+    for chunk in chunks:
+        for index, part in enumerate(chunk.split(b"\n")):
+            if index:
+                yield bytes(line) if len(line) <= MAX_RECORD_BYTES else None
+                line.clear()
+            if len(line) <= MAX_RECORD_BYTES:
+                line += part
+    if line:
+        yield bytes(line) if len(line) <= MAX_RECORD_BYTES else None

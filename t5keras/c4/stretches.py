@@ -1,0 +1,91 @@
+"""Reads a plain or gzipped file as stretches of good bytes, going on after damage.
+
+`gzip` stops at the first fault, though each of a WET file's records is a gzip member that stands alone.
+"""
+
+import contextlib
+import zlib
+from collections.abc import Generator, Iterator
+from typing import BinaryIO
+
+from t5keras.c4.page import Notes
+
+GZIP_MAGIC = b"\x1f\x8b\x08"
+
+_BLOCK = 1 << 14
+# A member's last bytes wait for its checksum. If that fails, the record that they end stays incomplete.
+_HELD_BACK = 16
+
+
+def stretches(file: BinaryIO, notes: Notes) -> Iterator[Iterator[bytes]]:
+    """Yields the chunks of each stretch. Between two stretches, something is missing."""
+    gzipped = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
+    file.seek(0)
+    if not gzipped:
+        yield iter(lambda: file.read(_BLOCK), b"")
+        return
+    members = _Members(file, notes)
+    while members.start is not None:
+        yield members.stretch()
+
+
+class _Members:
+    def __init__(self, file: BinaryIO, notes: Notes) -> None:
+        self.start: int | None = 0  # Of the member to read next.
+        self._file, self._notes = file, notes
+        self._searching = False  # Compressed data can look like the start of a member. That is no new fault.
+
+    def stretch(self) -> Iterator[bytes]:
+        assert self.start is not None
+        self._file.seek(self.start)
+        data = b""
+        while data := data or self._file.read(_BLOCK):
+            if not data.strip(b"\0") and self._only_padding_follows():
+                break
+            fault, data, size = yield from self._member(data)
+            if fault:
+                if not self._searching:
+                    self._notes.fault(f"the gzip data from byte {self.start:,} on is {fault}")
+                self._searching, self.start = True, self._find_member(self.start + 1)
+                return
+            self._searching, self.start = False, self.start + size
+        self.start = None
+
+    def _member(self, data: bytes) -> Generator[bytes, None, tuple[str, bytes, int]]:
+        """Yields a member's content. Returns its fault if any, the bytes read beyond it, and its size."""
+        inflater, held, size = zlib.decompressobj(16 + zlib.MAX_WBITS), b"", 0
+        while data:
+            before = inflater.copy()
+            try:
+                held += inflater.decompress(data)
+            except zlib.error:
+                with contextlib.suppress(zlib.error):  # A call that fails returns nothing, so creep up.
+                    for index in range(len(data)):
+                        held += before.decompress(data[index : index + 1])
+                yield held[:-_HELD_BACK]
+                return "damaged", b"", 0
+            size += len(data)
+            if inflater.eof:
+                yield held
+                return "", inflater.unused_data, size - len(inflater.unused_data)
+            yield held[:-_HELD_BACK]
+            held, data = held[-_HELD_BACK:], self._file.read(_BLOCK)
+        yield held
+        return "cut short", b"", 0
+
+    def _only_padding_follows(self) -> bool:
+        here = self._file.tell()
+        padding = not any(block.strip(b"\0") for block in iter(lambda: self._file.read(_BLOCK), b""))
+        self._file.seek(here)
+        return padding
+
+    def _find_member(self, offset: int) -> int | None:
+        self._file.seek(offset)
+        window = b""
+        while block := self._file.read(_BLOCK):
+            window += block
+            if (found := window.find(GZIP_MAGIC)) >= 0:
+                return offset + found
+            offset += max(0, len(window) - 2)
+            window = window[-2:]
+        return None
