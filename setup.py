@@ -52,7 +52,7 @@ setup(
         "filelock>=3.12",
         "huggingface_hub>=1.0,<3",
         "keras>=3.16,<4",
-        # t5keras/c4/language.py overrides two methods of its detector.
+        # t5keras/c4/language.py overrides private methods of its detector.
         "langdetect==1.0.9",
         "numpy>=1.26",
         "protobuf>=5.28",

@@ -1,4 +1,4 @@
-"""langdetect, seeded, with a faster way to list the n-grams of a text."""
+"""langdetect, seeded, with its inner loops made faster."""
 
 import functools
 import itertools
@@ -6,6 +6,7 @@ import operator
 import pathlib
 import re
 
+import numpy as np
 from langdetect.detector import Detector
 from langdetect.detector_factory import PROFILES_DIRECTORY, DetectorFactory
 from langdetect.lang_detect_exception import LangDetectException
@@ -30,7 +31,7 @@ def detect_language(text: str, seed: int = 0) -> tuple[str, float]:
         guesses = detector.get_probabilities()
     except LangDetectException:
         guesses = []
-    return (guesses[0].lang, guesses[0].prob) if guesses else ("unknown", 0.0)
+    return (guesses[0].lang, float(guesses[0].prob)) if guesses else ("unknown", 0.0)
 
 
 @functools.cache
@@ -47,6 +48,11 @@ def _known_ngrams() -> frozenset[str]:
     return frozenset(gram for gram in _profiles().word_lang_prob_map if " " not in (gram, gram[1:-1]))
 
 
+@functools.cache
+def _frequencies(ngram: str) -> np.ndarray:
+    return np.array(_profiles().word_lang_prob_map[ngram])  # [languages]
+
+
 class _Normalized(dict[int, str]):
     """A table for `str.translate` that asks langdetect once for each character."""
 
@@ -59,7 +65,10 @@ _NORMALIZED = _Normalized()
 
 
 class _Detector(Detector):
-    """langdetect 1.0.9 spends most of its time in two loops over characters. These give the same results."""
+    """langdetect 1.0.9 spends most of its time in Python loops over characters and over languages.
+
+    These do the same without the loops. The profiles, the sampling and the trials are its own.
+    """
 
     text: str
 
@@ -77,3 +86,13 @@ class _Detector(Detector):
         not_shouted = map(operator.not_, map(operator.and_, upper, upper[1:]))
         by_last_letter = itertools.compress(zip(ones, twos, threes, strict=False), not_shouted)
         return list(filter(_known_ngrams().__contains__, itertools.chain.from_iterable(by_last_letter)))
+
+    def _init_probability(self) -> np.ndarray:
+        return np.array(super()._init_probability())
+
+    def _update_lang_prob(self, prob: np.ndarray, word: str, alpha: float) -> None:
+        prob *= _frequencies(word) + alpha / self.BASE_FREQ
+
+    def _normalize_prob(self, prob: np.ndarray) -> float:
+        prob /= np.add.reduce(prob)
+        return float(prob[prob.argmax()])
