@@ -100,6 +100,10 @@ class T5Config:
     def num_parameters(self) -> int:
         return sum(math.prod(shape) for shape in self.weight_shapes().values())
 
+    def trains(self, name: str) -> bool:
+        """Whether the weight of this name is trained."""
+        return True
+
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """Returns each weight's name and shape, without allocating any. Kernels are `[outputs, inputs]`.
 

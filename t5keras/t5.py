@@ -24,6 +24,7 @@ from t5keras.settings import Settings
 from t5keras.text import cuts
 from t5keras.text.tokenizer import Tokenizer
 from t5keras.training.token_model import TokenModel
+from t5keras.workers import on_host
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
@@ -92,10 +93,16 @@ class T5(Answers, FixedPolicy, TokenModel):
         return model
 
     def save_to_preset(self, folder: storage.Path, **options: Any) -> None:
-        """Writes a folder that `from_preset` and Transformers open. `max_shard_size` is in bytes."""
-        save_preset(
-            folder, self.config, self.backbone.named_weights(), self.tokenizer, self.settings, **options
-        )
+        """Writes a folder that `from_preset` and Transformers open. `max_shard_size` is in bytes.
+
+        Of several workers, only the chief writes.
+        """
+        if self.is_chief:
+            save_preset(folder, self.config, self.named_weights(), self.tokenizer, self.settings, **options)
+
+    def load_preset(self, preset: storage.Path) -> None:
+        """Takes the weights of a preset of this model's shape."""
+        open_preset(preset).load_into(self.named_weights())
 
     @property
     def config(self) -> T5Config:
@@ -114,7 +121,7 @@ class T5(Answers, FixedPolicy, TokenModel):
     def recompute(self, value: bool) -> None:
         for stack in filter(None, (self.backbone.encoder, self.backbone.decoder)):
             stack.recompute = value
-        self.train_function = None
+        self.forget_train_step()
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
         if not isinstance(inputs, Mapping):
@@ -148,10 +155,10 @@ class T5(Answers, FixedPolicy, TokenModel):
         """
         if kwargs.pop("class_weight", None) is not None:
             raise InputError("T5's targets are text, not classes. Weigh examples with sample_weight instead.")
-        batcher = Batcher(self.config, self.text_encoder, few_shapes=self.jit_compile)
+        batcher = Batcher(self.config, self.text_encoder, few_shapes=self.static_shapes)
         seed = random.getrandbits(31) if shuffle else None  # Follows `keras.utils.set_random_seed`.
         repeat = kwargs.get("steps_per_epoch") is not None
-        with cuts.collect():
+        with cuts.collect(), on_host(self.distribute_strategy):
             train, held_out = (
                 batcher.read(self._examples_of(x, "train", seed, repeat), y, sample_weight),
                 None,
@@ -164,14 +171,15 @@ class T5(Answers, FixedPolicy, TokenModel):
                         "validation_split cannot divide a data set. Pass validation_data instead."
                     )
                 train, held_out = train.split(validation_split)
+            train = batcher.batches(train, batch_size, seed, repeat)
+            if held_out is not None:
+                held_out = batcher.batches(held_out, validation_batch_size or batch_size)
         if not isinstance(callbacks, keras.callbacks.CallbackList):
             notices = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: batcher.report_cuts())
             callbacks = [*keras.tree.flatten(callbacks or []), notices]
         history = super().fit(
-            batcher.batches(train, batch_size, seed, repeat),
-            validation_data=None
-            if held_out is None
-            else batcher.batches(held_out, validation_batch_size or batch_size),
+            train,
+            validation_data=held_out,
             epochs=epochs,
             verbose=verbose,
             callbacks=callbacks,
@@ -193,12 +201,10 @@ class T5(Answers, FixedPolicy, TokenModel):
         """Keras's `evaluate`, on all that `fit` takes. Returns the loss and the token accuracy."""
         if kwargs.get("_use_cached_eval_dataset"):  # Keras's `fit` is calling, with batches that are ready.
             return super().evaluate(x, verbose=verbose, **kwargs)
-        batcher = Batcher(self.config, self.text_encoder, few_shapes=self.jit_compile)
-        logs = super().evaluate(
-            batcher.batches(batcher.read(self._examples_of(x), y, sample_weight), batch_size),
-            verbose=verbose,
-            **kwargs,
-        )
+        batcher = Batcher(self.config, self.text_encoder, few_shapes=self.static_shapes)
+        with on_host(self.distribute_strategy):
+            batches = batcher.batches(batcher.read(self._examples_of(x), y, sample_weight), batch_size)
+        logs = super().evaluate(batches, verbose=verbose, **kwargs)
         batcher.report_cuts()
         return logs
 

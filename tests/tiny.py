@@ -28,9 +28,9 @@ def model(seed=0, dtype=None, **changes):
     return T5(config(**changes), dtype=dtype)
 
 
-def text_model(seed=0, **changes):
+def text_model(seed=0, dtype=None, **changes):
     keras.utils.set_random_seed(seed)
-    return T5(config(vocab_size=32128, **changes), tokenizer())
+    return T5(config(vocab_size=32128, **changes), tokenizer(), dtype=dtype)
 
 
 def sequences(lengths, seed=0, vocab_size=40):

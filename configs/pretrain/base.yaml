@@ -19,6 +19,7 @@ data:
 trainer:
   steps: 1000000
   dtype: mixed_bfloat16
-  gradient_accumulation: 128
 evaluation:
   tasks: []
+runtime:
+  micro_batches: 128  # For one device. Divide it by the number that you have.

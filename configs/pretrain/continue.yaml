@@ -12,8 +12,9 @@ trainer:
   learning_rate: 1e-3  # Where the released models' schedule ended.
   warmup_steps: 100
   z_loss: 1e-4
-  gradient_accumulation: 4
   checkpoint_every: 500
   log_every: 20
 evaluation:
   at_start: true
+runtime:
+  micro_batches: 4  # For one device. Divide it by the number that you have.

@@ -4,5 +4,5 @@ model:
   preset: t5-large
 data:
   sizes: {c4_v220_span_corruption: 8660000}
-trainer:
-  gradient_accumulation: 256
+runtime:
+  micro_batches: 256  # For one device. Divide it by the number that you have.

@@ -4,5 +4,5 @@ model:
   preset: t5-small
 data:
   sizes: {c4_v220_span_corruption: 710000}
-trainer:
-  gradient_accumulation: 64
+runtime:
+  micro_batches: 64  # For one device. Divide it by the number that you have.

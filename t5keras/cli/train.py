@@ -1,24 +1,45 @@
 """Run an experiment file: pre-train, go on training, or fine-tune."""
 
 import argparse
+import json
 
 from t5keras.cli.credentials import seek_credentials_only_for
 from t5keras.cli.task_options import add_import_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_argument(parser)
+    add_run_options(parser)
+    add_import_option(parser)
+
+
+def add_config_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "config", metavar="CONFIG", help="a YAML file, or a shipped one such as pretrain/tiny"
     )
-    add_run_options(parser)
-    add_import_option(parser)
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--model-dir", required=True, metavar="DIR", help="the run's folder; the same command resumes it")
     add("--overwrite", action="store_true", help="start anew in a folder that holds a model or another run")
-    add(
+    add_set_option(parser)
+    add_tpu_option(parser)
+
+
+def add_tpu_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tpu",
+        dest="set",
+        action="append",
+        type=lambda name: f"runtime.tpu={json.dumps(name)}",
+        metavar="NAME",
+        help="`local` on a TPU VM, or a pod's name or grpc:// address",
+    )
+
+
+def add_set_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--set",
         action="extend",
         nargs="+",

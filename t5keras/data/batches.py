@@ -50,7 +50,7 @@ class Batcher:
 
     def read(self, x: Any, y: Any = None, sample_weight: Any = None) -> "InMemory | tf.data.Dataset":
         """Checks and tokenizes what is in memory; a data set passes through."""
-        if isinstance(x, tf.data.Dataset):
+        if isinstance(x, tf.data.Dataset | tf.distribute.DistributedDataset):
             if y is not None or sample_weight is not None:
                 raise InputError(
                     "A data set brings its own targets and weights: leave out y and sample_weight."
@@ -83,6 +83,8 @@ class Batcher:
         repeat: bool = False,
     ) -> tf.data.Dataset:
         """Returns batches of features. Examples in memory are shuffled if there is a seed, and may repeat."""
+        if isinstance(data, tf.distribute.DistributedDataset):  # The user has dealt out features already.
+            return data
         batch_size = whole_number("batch_size", DEFAULT_BATCH_SIZE if batch_size is None else batch_size)
         if isinstance(data, InMemory):
             indices = tf.data.Dataset.from_tensor_slices(data.indices)

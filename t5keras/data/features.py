@@ -1,8 +1,9 @@
 """The model's features, under seqio's names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from t5keras.config import T5Config
@@ -93,3 +94,40 @@ def complete(batch: Mapping[str, tf.Tensor]) -> Features:
             segments == shift_right(segments), shift_right(targets), 0
         )
     return features
+
+
+def of_step(data: Any) -> Features:
+    """Returns what Keras gives a step, features or `(x, y, sample_weight)`, as complete features."""
+    x, y, sample_weight = (*data, None, None)[:3] if isinstance(data, tuple | list) else (data, None, None)
+    if not isinstance(x, Mapping):
+        raise InputError(
+            "A single step takes a batch of seqio's model features. For text, use fit or evaluate."
+        )
+    batch = complete(x if y is None else {**x, "decoder_target_tokens": y})
+    if sample_weight is not None:
+        weights = tf.cast(sample_weight, tf.float32)
+        batch["decoder_loss_weights"] *= weights[:, None] if weights.shape.rank == 1 else weights
+    return batch
+
+
+def split_rows(batch: Features, count: int) -> Features:
+    """Turns `[rows, length]` into `[count, rows / count, length]`. Rows of padding make up the number."""
+
+    def split(values: tf.Tensor) -> tf.Tensor:
+        rows, length = (size or tf.shape(values)[axis] for axis, size in enumerate(values.shape))
+        each = -(-rows // count)
+        return tf.reshape(tf.pad(values, [[0, each * count - rows], [0, 0]]), [count, each, length])
+
+    return {name: split(values) for name, values in batch.items()}
+
+
+def stack(batches: Sequence[Features], rows: int) -> Features:
+    """Pads batches to `rows` rows of their greatest length, and returns `[batches, rows, length]`."""
+    stacked = {}
+    for name in batches[0]:
+        parts = [np.asarray(batch[name]) for batch in batches]
+        shape = np.array([rows, max(part.shape[1] for part in parts)])
+        stacked[name] = tf.constant(
+            np.stack([np.pad(part, [(0, more) for more in shape - part.shape]) for part in parts])
+        )
+    return stacked

@@ -3,14 +3,14 @@
 import contextlib
 import json
 import os
+from typing import Any
 
 import tensorflow as tf
 
 from t5keras import checkpoint_folders, hub, storage
 from t5keras.errors import InputError
 from t5keras.experiments.stream import Stream
-from t5keras.presets.load import open_preset
-from t5keras.t5 import T5
+from t5keras.workers import LOST_CONNECTION, Workers
 
 FORMAT_VERSION = 1
 
@@ -22,21 +22,31 @@ class Checkpoints:
     and the marker that makes it count.
     """
 
-    def __init__(self, model_dir: str, model: T5, stream: Stream, keep: int) -> None:
+    def __init__(self, model_dir: str, model: Any, stream: Stream, keep: int, workers: Workers) -> None:
         self._model_dir, self._model, self._stream, self._keep = model_dir, model, stream, keep
-        self._state = tf.train.Checkpoint(variables=model.training_state())
+        self._workers = workers
+        self._position = f"data-{stream.shard[0]}" if stream.is_shard else "data"
 
     def save(self, step: int) -> None:
-        folder = checkpoint_folders.path_of(self._model_dir, step)
-        self._remove(checkpoint_folders.steps(self._model_dir, whole=False))
+        """Every worker calls this. The chief writes all but the others' positions in their own shards."""
+        folder, is_chief = checkpoint_folders.path_of(self._model_dir, step), self._workers.is_chief
+        if is_chief:
+            self._remove(checkpoint_folders.steps(self._model_dir, whole=False))
+        self._workers.wait_for_all()
         try:
+            saves = is_chief or self._stream.is_shard
+            has_position = not saves or self._stream.save(os.path.join(folder, self._position))
+            has_position = bool(self._workers.gather([has_position]).all())
+            if not is_chief:
+                return
             self._model.save_to_preset(folder)
-            self._state.write(os.path.join(folder, "state"))
-            has_position = self._stream.save(os.path.join(folder, "data"))
+            self._model.save_training_state(folder)
             _sync(folder)
-            marker = {"format_version": FORMAT_VERSION, "step": step, "batches": self._stream.batches}
+            marker = {"format_version": FORMAT_VERSION, "step": step, "shards": self._stream.shard[1]}
             content = json.dumps({**marker, "has_position": has_position}).encode()
             storage.write_bytes(os.path.join(folder, checkpoint_folders.MARKER), content)
+        except LOST_CONNECTION:
+            raise
         except (OSError, tf.errors.OpError) as error:
             with contextlib.suppress(OSError):
                 self._remove([step])
@@ -50,6 +60,11 @@ class Checkpoints:
     def restore(self) -> int:
         """Goes back to the latest checkpoint, and returns its step, or 0 if there is none."""
         folder = checkpoint_folders.latest(self._model_dir)
+        if len(set(self._workers.gather(checkpoint_folders.steps(self._model_dir)[-1:] or [0]))) > 1:
+            raise InputError(
+                f"The workers see different checkpoints in {self._model_dir}. It must be one folder for all "
+                "of them, on a network disk or in a bucket."
+            )
         if folder is None:
             return 0
         marker = hub.read_json(os.path.join(folder, checkpoint_folders.MARKER))
@@ -57,12 +72,16 @@ class Checkpoints:
             raise InputError(
                 f"{folder} is not in format {FORMAT_VERSION}. If a newer t5keras wrote it, upgrade."
             )
-        try:
-            open_preset(folder).load_into(self._model.named_weights())
-            self._state.read(os.path.join(folder, "state")).assert_consumed()
-            self._stream.restore(
-                os.path.join(folder, "data") if marker["has_position"] else None, marker["batches"]
+        if marker.get("shards", 1) != self._stream.shard[1]:
+            raise InputError(
+                f"{folder} has its place in {marker.get('shards')} shards of the data, not "
+                f"{self._stream.shard[1]}. With runtime.shard_sources, the number of workers must stay."
             )
+        try:
+            self._model.load_preset(folder)
+            self._model.load_training_state(folder)
+            position = os.path.join(folder, self._position) if marker["has_position"] else None
+            self._stream.restore(position, marker["step"])
             return int(marker["step"])
         except (tf.errors.OpError, AssertionError, KeyError, ValueError) as error:
             cause = str(getattr(error, "message", error)).strip().splitlines()[0]

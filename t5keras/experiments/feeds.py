@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from t5keras.data.batches import Batcher, ragged
 from t5keras.data.rows import packed_rows
+from t5keras.errors import InputError
 from t5keras.experiments.plan import Plan
 from t5keras.experiments.splits import Split
 from t5keras.t5 import T5
@@ -43,7 +44,7 @@ class FileFeed:
         return []
 
 
-def open_data(plan: Plan) -> tuple[Feed, list[Any]]:
+def open_data(plan: Plan, shard: tuple[int, int] = (0, 1)) -> tuple[Feed, list[Any]]:
     """Checks the data, which needs no model. Returns it, and the tasks to evaluate."""
     experiment = plan.experiment
     if plan.train and not experiment.evaluation.tasks:
@@ -54,20 +55,24 @@ def open_data(plan: Plan) -> tuple[Feed, list[Any]]:
     task_feed.load_registry(experiment)
     if plan.train:
         return FileFeed(plan.train, experiment.trainer.seed), task_feed.evaluation_tasks(plan, None)
-    feed = task_feed.TaskFeed(plan)
+    feed = task_feed.TaskFeed(plan, shard)
     return feed, task_feed.evaluation_tasks(plan, feed.task)
 
 
-def batches(plan: Plan, feed: Feed, model: T5) -> tf.data.Dataset:
-    """Returns the batches that Keras sees: with gradient accumulation, several make one step."""
-    data, trainer = plan.experiment.data, plan.experiment.trainer
-    size = plan.batch_size // trainer.gradient_accumulation
+def batches(plan: Plan, feed: Feed, model: T5, shards: int = 1) -> tf.data.Dataset:
+    """Returns each step's batch or, if the feed is one of several shards, its part of that batch."""
+    data, runtime, size = plan.experiment.data, plan.experiment.runtime, plan.batch_size // shards
+    if plan.batch_size % shards:
+        raise InputError(
+            f"With runtime.shard_sources, the {shards} workers must divide a batch of {plan.batch_size}."
+        )
     if data.tokens_per_batch is not None:
         input_length = 0 if data.objective == "lm" else plan.lengths["input_length"]
         rows = packed_rows(feed.examples(model), model.config, input_length, plan.lengths["target_length"])
         return rows.batch(size, drop_remainder=True).prefetch(2)
     settings = dataclasses.replace(model.settings, **plan.lengths)  # type: ignore[arg-type]
-    batcher = Batcher(model.config, lambda: dataclasses.replace(model.text_encoder(), settings=settings))
-    if plan.train and trainer.gradient_accumulation == 1:  # Then an epoch is exactly one pass.
-        return batcher.batches(batcher.read(*plan.train), size, trainer.seed, repeat=True)
+    encoder = dataclasses.replace(model.text_encoder(), settings=settings)
+    batcher = Batcher(model.config, lambda: encoder, few_shapes=runtime.xla or runtime.on_tpu)
+    if plan.train:  # This way an epoch is exactly one pass.
+        return batcher.batches(batcher.read(*plan.train), size, plan.experiment.trainer.seed, repeat=True)
     return batcher.batches(feed.examples(model), size)

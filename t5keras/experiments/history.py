@@ -12,9 +12,13 @@ from t5keras.experiments.model_folder import LOGS, METRICS
 
 
 class History:
-    """One record for each logged step. A resumed run forgets those after the step that it resumes from."""
+    """One record for each logged step. A resumed run forgets those after the step that it resumes from.
 
-    def __init__(self, model_dir: str, step: int) -> None:
+    Args:
+        writes: If false, as for a worker that is not the chief, the records are kept in memory only.
+    """
+
+    def __init__(self, model_dir: str, step: int, writes: bool = True) -> None:
         self._path = os.path.join(model_dir, METRICS)
         self.records: list[dict[str, Any]] = []
         for line in (
@@ -23,11 +27,15 @@ class History:
             with contextlib.suppress(ValueError):  # A kill may have cut the last line short.
                 if (record := json.loads(line))["step"] <= step:
                     self.records.append(record)
-        storage.write_bytes(self._path, b"".join(map(_line, self.records)))
-        self._writer = tf.summary.create_file_writer(os.path.join(model_dir, LOGS))
+        self._writer: Any = None
+        if writes:
+            storage.write_bytes(self._path, b"".join(map(_line, self.records)))
+            self._writer = tf.summary.create_file_writer(os.path.join(model_dir, LOGS))
 
     def add(self, step: int, values: dict[str, float]) -> None:
         self.records.append({"step": step, **values})
+        if self._writer is None:
+            return
         with storage.open_file(self._path, "ab") as file:
             file.write(_line(self.records[-1]))
         try:
@@ -39,8 +47,9 @@ class History:
             raise OSError(f"Could not write TensorBoard's logs: {error.message.splitlines()[0]}") from error
 
     def close(self) -> None:
-        with contextlib.suppress(tf.errors.OpError):
-            self._writer.close()
+        if self._writer is not None:
+            with contextlib.suppress(tf.errors.OpError):
+                self._writer.close()
 
 
 def _line(record: dict[str, Any]) -> bytes:

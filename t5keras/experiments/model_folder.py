@@ -1,6 +1,7 @@
 """Decides whether a run may use a folder, and holds it for that run."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import os
@@ -13,6 +14,7 @@ from t5keras import checkpoint_folders, storage
 from t5keras.errors import InputError
 from t5keras.experiments import yaml_files
 from t5keras.experiments.plan import Plan
+from t5keras.experiments.schema import Runtime
 from t5keras.hub import CONFIG_FILE
 from t5keras.presets.load import open_preset
 from t5keras.presets.save import save_preset
@@ -23,9 +25,10 @@ _RUN_PARTS = (checkpoint_folders.FOLDER, BEST, LOGS, "evaluation", METRICS)
 
 # These may change when a run resumes: they change neither what a step does, nor what a score means.
 _FREE = {
-    *("model.decoding", "data.data_dir", "trainer.steps", "trainer.epochs", "trainer.recompute"),
+    *("model.decoding", "data.data_dir", "trainer.steps", "trainer.epochs"),
     *("trainer.checkpoint_every", "trainer.keep_checkpoints", "trainer.log_every"),
     *("evaluation.every", "evaluation.tasks", "evaluation.at_start"),
+    *(f"runtime.{field.name}" for field in dataclasses.fields(Runtime) if field.name != "shard_sources"),
 }
 
 
@@ -72,6 +75,11 @@ def _difference(folder: str, plan: Plan) -> str | None:
     for key in {**old, **new}:
         if old.get(key) != new.get(key) and key not in _FREE:
             return f"holds another experiment: its {key} is {old.get(key)!r}, not {new.get(key)!r}"
+    if ("runtime.mesh" in old) != ("runtime.mesh" in new):
+        return (
+            f"was trained {'with' if 'runtime.mesh' in old else 'without'} runtime.mesh, whose optimizer "
+            "state has a form of its own; to take just its weights, name it as model.preset"
+        )
     digest = os.path.join(folder, _DIGEST)
     if plan.train and storage.is_file(digest) and storage.read_bytes(digest) != _digest(plan):
         return "was trained on other examples: the training or validation file has changed"

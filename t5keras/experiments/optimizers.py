@@ -20,5 +20,4 @@ def make_optimizer(trainer: Trainer) -> keras.Optimizer:
         schedule = WarmupConstant(trainer.learning_rate, trainer.warmup_steps)
     else:
         schedule = InverseSquareRoot(trainer.warmup_steps, trainer.learning_rate * trainer.warmup_steps**0.5)
-    parts = trainer.gradient_accumulation
-    return _CLASSES[trainer.optimizer](schedule, gradient_accumulation_steps=parts if parts > 1 else None)
+    return _CLASSES[trainer.optimizer](schedule)

@@ -9,9 +9,10 @@ from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.data import objectives
 from t5keras.errors import InputError
-from t5keras.experiments.schema import DEFAULT_BATCH_SIZE, Experiment, Model
+from t5keras.experiments.schema import DEFAULT_BATCH_SIZE, Data, Experiment, Model
 from t5keras.experiments.splits import Split, read_splits
 from t5keras.presets.load import open_preset
+from t5keras.released import RELEASES
 from t5keras.settings import Settings
 from t5keras.text.template import Template
 from t5keras.text.tokenizer import Tokenizer
@@ -47,10 +48,7 @@ class Plan:
     @property
     def batch_size(self) -> int:
         """The examples in a step or, with `tokens_per_batch`, its packed rows."""
-        data = self.experiment.data
-        if data.tokens_per_batch is None:
-            return data.batch_size or DEFAULT_BATCH_SIZE
-        return data.tokens_per_batch // self.lengths["input_length"]
+        return batch_size(self.experiment.data, self.lengths)
 
     def schedule(self, num_examples: int | None) -> tuple[int, int | None]:
         """Returns the steps of the run, and those of an epoch if the examples can be counted in steps."""
@@ -65,18 +63,39 @@ class Plan:
         return (trainer.epochs or usual) * per_epoch, per_epoch
 
 
-def make_plan(experiment: Experiment) -> Plan:
-    model, data = experiment.model, experiment.data
-    config, tokenizer, saved = _starting_point(model)
+def batch_size(data: Data, lengths: dict[str, int]) -> int:
+    if data.tokens_per_batch is None:
+        return data.batch_size or DEFAULT_BATCH_SIZE
+    return data.tokens_per_batch // lengths["input_length"]
+
+
+def outline(experiment: Experiment) -> tuple[T5Config, dict[str, int]]:
+    """Returns the model's shape and the `lengths`. It reads no data, and nothing of a released model."""
+    model = experiment.model
+    preset = None if model.preset is None else open_preset(model.preset)
+    config = preset.config if preset else T5Config()
+    if model.vocabulary is not None:
+        config = config.sized_for(_vocabulary(model.vocabulary).vocab_size)
+    config = config.replace(**model.shape)
+    saved = preset.settings if preset and model.load_weights and model.preset not in RELEASES else Settings()
+    data = experiment.data
     input_length, target_length = data.input_length or saved.input_length, saved.target_length
     if data.text:
         objectives.check_architecture(str(data.objective), config.architecture)
         target_length = objectives.target_length(str(data.objective), input_length, **data.objective_options)
     lengths = {"input_length": input_length, "target_length": data.target_length or target_length}
+    _check_batches(experiment, config, lengths)
+    return config, lengths
+
+
+def make_plan(experiment: Experiment) -> Plan:
+    model, data = experiment.model, experiment.data
+    config, lengths = outline(experiment)
+    tokenizer, saved = _starting_point(model, config)
     settings = dataclasses.replace(saved, template=_template(experiment, saved))
     if not data.text:
         settings = dataclasses.replace(
-            settings, input_length=input_length, target_length=lengths["target_length"]
+            settings, input_length=lengths["input_length"], target_length=lengths["target_length"]
         )
     new_tokens = [] if isinstance(model.add_tokens, bool) else model.add_tokens
     train = validation = None
@@ -99,19 +118,17 @@ def make_plan(experiment: Experiment) -> Plan:
     settings = dataclasses.replace(
         settings, decoding=saved.decoding.replace(**{**decoding, **model.decoding})
     )
-    plan = Plan(experiment, config, tokenizer, new_tokens, settings, lengths, train, validation)
-    _check_batches(plan)
-    return plan
+    return Plan(experiment, config, tokenizer, new_tokens, settings, lengths, train, validation)
 
 
-def _starting_point(model: Model) -> tuple[T5Config, Tokenizer, Settings]:
+def _vocabulary(path: str) -> Tokenizer:
+    path = os.path.expanduser(path)
+    return Tokenizer.from_file(os.path.join(path, MODEL_FILE) if storage.is_folder(path) else path)
+
+
+def _starting_point(model: Model, config: T5Config) -> tuple[Tokenizer, Settings]:
     preset = None if model.preset is None else open_preset(model.preset)
-    config, tokenizer = (preset.config if preset else T5Config()), None
-    if model.vocabulary is not None:
-        path = os.path.expanduser(model.vocabulary)
-        tokenizer = Tokenizer.from_file(os.path.join(path, MODEL_FILE) if storage.is_folder(path) else path)
-        config = config.sized_for(tokenizer.vocab_size)
-    config = config.replace(**model.shape)
+    tokenizer = None if model.vocabulary is None else _vocabulary(model.vocabulary)
     loaded = preset if model.load_weights else None
     if loaded and (
         config.weight_shapes() != loaded.config.weight_shapes() or tokenizer not in (None, loaded.tokenizer)
@@ -123,7 +140,7 @@ def _starting_point(model: Model) -> tuple[T5Config, Tokenizer, Settings]:
     tokenizer = tokenizer or (preset.tokenizer if preset else None)
     if tokenizer is None:
         raise InputError(f"{model.preset} has no spiece.model, so it cannot read text. Copy its own in.")
-    return config, tokenizer, loaded.settings if loaded else Settings()
+    return tokenizer, loaded.settings if loaded else Settings()
 
 
 def _template(experiment: Experiment, saved: Settings) -> str | None:
@@ -136,15 +153,11 @@ def _template(experiment: Experiment, saved: Settings) -> str | None:
     return saved.template if data.train else None
 
 
-def _check_batches(plan: Plan) -> None:
-    tokens, length = plan.experiment.data.tokens_per_batch, plan.lengths["input_length"]
+def _check_batches(experiment: Experiment, config: T5Config, lengths: dict[str, int]) -> None:
+    tokens, length = experiment.data.tokens_per_batch, lengths["input_length"]
     if tokens is not None and tokens % length:
         raise InputError(
             f"data.tokens_per_batch ({tokens}) must be a multiple of data.input_length ({length})."
         )
-    parts = plan.experiment.trainer.gradient_accumulation
-    if plan.batch_size % parts:
-        unit = "examples" if tokens is None else "rows"
-        raise InputError(
-            f"trainer.gradient_accumulation ({parts}) must divide a batch's {plan.batch_size} {unit}."
-        )
+    if layout := experiment.runtime.layout:
+        layout.check(config, batch_size(experiment.data, lengths), experiment.runtime.micro_batches)

@@ -5,6 +5,8 @@ from dataclasses import field
 from typing import Any, Literal
 
 from t5keras.errors import InputError
+from t5keras.experiments.accelerators import find_accelerator
+from t5keras.mesh.layout import Layout
 from t5keras.settings import MAX_LENGTH
 
 Objective = Literal[
@@ -112,9 +114,7 @@ class Trainer:
     warmup_steps: int = _number(0, least=0)
     z_loss: float = _number(0.0, least=0)
     label_smoothing: float = _number(0.0, least=0, below=1)
-    gradient_accumulation: int = _number(1, least=1)
-    recompute: bool = False
-    dtype: DType = "float32"
+    dtype: DType | None = None
     seed: int = _number(0, least=0, most=2**31 - 1)
     checkpoint_every: int = _number(1000, least=1)
     keep_checkpoints: int = _number(3, least=1)
@@ -140,12 +140,50 @@ class Evaluation:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Runtime:
+    """Where a run's steps are computed, and how. Only `shard_sources` changes which examples they see."""
+
+    strategy: Literal["auto", "mirrored", "multi_worker", "tpu"] = "auto"
+    tpu: str | None = None
+    cpu_devices: int | None = _number(least=1, most=256)
+    mesh: dict[str, int] | None = None
+    accelerator: str | None = None
+    micro_batches: int = _number(1, least=1)
+    recompute: bool = False
+    xla: bool = False
+    steps_per_execution: int | None = _number(least=1)
+    shard_sources: bool = False
+
+    def __post_init__(self) -> None:
+        if self.tpu and self.strategy not in ("auto", "tpu"):
+            raise InputError(f"A TPU is named, so runtime.strategy must be tpu or auto, not {self.strategy}.")
+        if self.on_tpu and self.cpu_devices:
+            raise InputError("runtime.cpu_devices rehearses a job without a TPU. Set it to null to use one.")
+        if self.layout and self.strategy == "multi_worker":
+            raise InputError(
+                "runtime.mesh runs from one process, on its GPUs or on a TPU pod. Set runtime.strategy to "
+                "auto, mirrored or tpu."
+            )
+        if self.accelerator is not None:
+            find_accelerator(self.accelerator)
+
+    @property
+    def on_tpu(self) -> bool:
+        return self.strategy == "tpu" or bool(self.tpu)
+
+    @property
+    def layout(self) -> Layout | None:
+        return None if self.mesh is None else Layout.of(self.mesh)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Experiment:
     imports: list[str] = field(default_factory=list)
     model: Model
     data: Data
     trainer: Trainer = field(default_factory=Trainer)
     evaluation: Evaluation = field(default_factory=Evaluation)
+    runtime: Runtime = field(default_factory=Runtime)
 
     def __post_init__(self) -> None:
         if self.model.preset is None and self.model.vocabulary is None:
@@ -168,6 +206,27 @@ class Experiment:
                 raise InputError(f"{key} is for tasks, and there are none.")
         if evaluation.keep_best and data.text and not has_tasks:
             raise InputError("evaluation.keep_best needs a task or a file to score, and text has neither.")
+        if self.runtime.shard_sources and data.train:
+            raise InputError("runtime.shard_sources is for data.task and data.text. A file is read whole.")
+        if self.runtime.on_tpu and self.dtype == "mixed_float16":
+            raise InputError("A TPU has no float16. Set trainer.dtype to mixed_bfloat16.")
+        if self.runtime.mesh is not None:
+            self._check_mesh()
+
+    def _check_mesh(self) -> None:
+        obstacles = {
+            f"trainer.optimizer: {self.trainer.optimizer}. Use adafactor": self.trainer.optimizer
+            != "adafactor",
+            "trainer.dtype: mixed_float16. Use mixed_bfloat16 or float32": self.dtype == "mixed_float16",
+            "model.add_tokens. Add them to a preset first, with T5.add_tokens": bool(self.model.add_tokens),
+            "runtime.xla. On a TPU its step is compiled anyway": self.runtime.xla,
+        }
+        for obstacle in filter(obstacles.get, obstacles):
+            raise InputError(f"A mesh cannot do {obstacle}; or set runtime.mesh to null.")
+
+    @property
+    def dtype(self) -> DType:
+        return self.trainer.dtype or ("mixed_bfloat16" if self.runtime.on_tpu else "float32")
 
     def to_dict(self) -> dict[str, Any]:
         """Returns what a file would say, defaults included."""

@@ -11,9 +11,14 @@ from t5keras.errors import InputError
 
 
 class Stream:
-    """Yields batches of features, and counts them and their tokens."""
+    """Yields batches of features, and counts them and their tokens.
 
-    def __init__(self, batches: tf.data.Dataset) -> None:
+    Args:
+        shard: `(index, count)`, if these are one worker's parts of the batches.
+    """
+
+    def __init__(self, batches: tf.data.Dataset, shard: tuple[int, int] = (0, 1)) -> None:
+        self.shard, self.is_shard = shard, shard[1] > 1
         options = tf.data.Options()
         # The SentencePiece op counts as stateful, for the model that it holds. It has no state to lose.
         options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from t5keras.errors import InputError
 from t5keras.experiments.checkpoints import Checkpoints
@@ -13,10 +12,13 @@ from t5keras.experiments.progress import Progress
 from t5keras.experiments.schema import Experiment
 from t5keras.experiments.stream import Stream
 from t5keras.experiments.validation import Validation
+from t5keras.workers import Workers
+
+_TPU_STEPS_PER_EXECUTION = 100
 
 
 class Supervisor(keras.callbacks.Callback):
-    """Counts steps as updates of the weights; with gradient accumulation, Keras counts their parts.
+    """Runs on every worker, and takes the same decisions on each.
 
     Args:
         steps: The step at which the run ends.
@@ -34,6 +36,7 @@ class Supervisor(keras.callbacks.Callback):
         history: History,
         validation: Validation,
         signals: list[int],
+        workers: Workers,
     ) -> None:
         super().__init__()
         self._trainer, self._steps, self._signals = experiment.trainer, steps, signals
@@ -42,18 +45,31 @@ class Supervisor(keras.callbacks.Callback):
         by_epoch = steps_per_epoch if experiment.trainer.steps is None or experiment.data.train else None
         self._validate_every = experiment.evaluation.every or by_epoch or experiment.trainer.checkpoint_every
         self._at_start = experiment.evaluation.at_start
+        runtime, self._workers = experiment.runtime, workers
+        usual = _TPU_STEPS_PER_EXECUTION if runtime.on_tpu else 1
+        self._steps_per_execution = runtime.steps_per_execution or usual
         self.progress = Progress(steps, steps_per_epoch)
 
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        """Ends the next execution at the first step where something is due."""
+        step = self._stream.batches
+        periods = [self._trainer.log_every, self._trainer.checkpoint_every, self._validate_every]
+        self.model.steps_per_execution = min(
+            self._steps_per_execution, self._steps - step, *(every - step % every for every in periods)
+        )
+
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        step, part = divmod(self._stream.batches, self._trainer.gradient_accumulation)
+        step, self.model.steps_per_execution = self._stream.batches, 1
+        self.model.stop_training = step == self._steps
         if not math.isfinite(logs["loss"]):
-            self._diverged(f"The loss became {float(logs['loss'])}", step + bool(part))
-        if part:
-            return
-        self.progress.update(step, float(logs["loss"]), self._stream.tokens)
+            self._diverged(f"The loss became {float(logs['loss'])}", step)
+        # A signal may have reached one worker only, and all must stop at the same step.
+        news = self._workers.gather([self._signals[0] if self._signals else 0, self._stream.tokens])
+        signal, tokens = int(news[::2].max()), int(news[1::2].sum() if self._stream.is_shard else news[1])
+        self.progress.update(step, float(logs["loss"]), tokens)
         validates = self._validates(step)
-        saves = self._is_due(step, self._trainer.checkpoint_every) or bool(self._signals)
-        if (validates or saves) and not all(tf.reduce_all(tf.math.is_finite(w)) for w in self.model.weights):
+        saves = self._is_due(step, self._trainer.checkpoint_every) or bool(signal)
+        if (validates or saves) and not self.model.weights_are_finite():
             self._diverged("The weights became nan or infinite", step)  # No loss has seen this update yet.
         if not validates and self._is_due(step, self._trainer.log_every):
             self._log(step, logs, validates)
@@ -61,16 +77,16 @@ class Supervisor(keras.callbacks.Callback):
             self._checkpoints.save(step)
         if validates:
             self._log(step, logs, validates)
-        if saves and self._signals and step < self._steps:
+        if signal and step < self._steps:
             self.progress.say(f"Stopped, and saved step {step}. Run the same command to go on.")
-            raise SystemExit(128 + self._signals[0])
+            raise SystemExit(128 + signal)
 
     def start_at(self, step: int) -> None:
         """Validates where that is due: before the first step, or at one whose validation was cut off."""
         if step:
             self.progress.say(f"Going on from step {step}." if step < self._steps else "The run is complete.")
         is_logged = any(record["step"] == step for record in self._history.records)
-        if self._validates(step) and not is_logged and (step or self._at_start):
+        if self._validates(step) and not self._workers.of_chief(is_logged) and (step or self._at_start):
             scores = self._validation.run(step, self._history.records)
             self._history.add(step, scores)
             self.progress.show(step, scores)

@@ -30,11 +30,11 @@ def load_registry(experiment: Experiment) -> None:
 
 
 class TaskFeed:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, shard: tuple[int, int]) -> None:
         self._plan, data, trainer = plan, plan.experiment.data, plan.experiment.trainer
         self.task = registry.get_task(_task_of(data), plan.tokenizer.with_tokens(plan.new_tokens))
         split = data.split or "train"
-        self._examples = self._read(split, seed=trainer.seed)
+        self._examples = self._read(split, seed=trainer.seed, shard=shard)
         self.num_examples = registry.num_examples(self.task, split) if trainer.steps is None else None
 
     def examples(self, model: T5) -> tf.data.Dataset:

@@ -5,20 +5,19 @@ import dataclasses
 import os
 
 import keras
+import tensorflow as tf
 
 from t5keras import storage
-from t5keras.experiments import feeds, model_folder
+from t5keras.experiments import devices, feeds, model_folder
 from t5keras.experiments.checkpoints import Checkpoints
 from t5keras.experiments.history import History
-from t5keras.experiments.optimizers import make_optimizer
+from t5keras.experiments.models import make_model
 from t5keras.experiments.plan import Plan
 from t5keras.experiments.signals import deferred_signals
 from t5keras.experiments.stream import Stream
 from t5keras.experiments.supervisor import Supervisor
 from t5keras.experiments.validation import Record, Validation
-from t5keras.presets.load import open_preset
-from t5keras.t5 import T5
-from t5keras.training.loss import CrossEntropy
+from t5keras.workers import Workers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,51 +30,55 @@ class Outcome:
 
 
 def train(plan: Plan, model_dir: storage.Path, overwrite: bool = False) -> Outcome:
-    """Trains to the end of the plan, going on from the folder's latest checkpoint if it has one."""
-    folder, experiment = os.path.expanduser(model_dir), plan.experiment
+    """Trains to the end of the plan, going on from the folder's latest checkpoint if it has one.
+
+    In a job of several workers each calls this. They all read the folder, and the chief writes it.
+    """
+    folder = os.path.expanduser(model_dir)
     model_folder.check_model_folder(folder, plan, overwrite)
+    strategy = devices.make_strategy(plan.experiment.runtime)
+    with devices.losing_a_worker(strategy):
+        return _run(plan, folder, overwrite, strategy)
+
+
+def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strategy | None) -> Outcome:
+    experiment, workers = plan.experiment, Workers(strategy or tf.distribute.get_strategy())
     keras.utils.set_random_seed(experiment.trainer.seed)
-    feed, tasks = feeds.open_data(plan)
+    shard = (workers.index, workers.count) if experiment.runtime.shard_sources else (0, 1)
+    feed, tasks = feeds.open_data(plan, shard)
     steps, steps_per_epoch = plan.schedule(feed.num_examples)
 
-    with model_folder.hold(folder), contextlib.ExitStack() as cleanup:
-        # Checked again, as another run may have ended there meanwhile.
-        resumes = model_folder.check_model_folder(folder, plan, overwrite)
-        model = _make_model(plan)
-        stream = Stream(feeds.batches(plan, feed, model))
+    with contextlib.ExitStack() as cleanup:
+        if workers.is_chief:
+            cleanup.enter_context(model_folder.hold(folder))
+            # Checked again, as another run may have ended there meanwhile.
+            resumes = model_folder.check_model_folder(folder, plan, overwrite)
+        model = make_model(plan, strategy)
+        stream = Stream(feeds.batches(plan, feed, model, shard[1]), shard)
         validation = Validation(plan, model, folder, tasks, feed.scorers(model))
-        model_folder.begin(folder, plan, resumes)
-        checkpoints = Checkpoints(folder, model, stream, experiment.trainer.keep_checkpoints)
+        workers.wait_for_all()  # Each has found its data before the folder changes.
+        if workers.is_chief:
+            model_folder.begin(folder, plan, resumes)
+        workers.wait_for_all()
+        checkpoints = Checkpoints(folder, model, stream, experiment.trainer.keep_checkpoints, workers)
         start = checkpoints.restore()
-        history = cleanup.enter_context(contextlib.closing(History(folder, start)))
+        history = cleanup.enter_context(contextlib.closing(History(folder, start, workers.is_chief)))
         signals: list[int] = []
         supervisor = Supervisor(
-            experiment, steps, steps_per_epoch, stream, checkpoints, history, validation, signals
+            experiment, steps, steps_per_epoch, stream, checkpoints, history, validation, signals, workers
         )
         cleanup.callback(supervisor.progress.clear)
 
         supervisor.start_at(start)
         if start < steps:
             with deferred_signals(signals):
-                batches = (steps - start) * experiment.trainer.gradient_accumulation
-                model.fit_iterator(stream, steps_per_epoch=batches, callbacks=[supervisor], verbose=0)
+                model.fit_iterator(stream, steps_per_epoch=steps - start, callbacks=[supervisor], verbose=0)
 
         step = max(start, steps)
-        if experiment.evaluation.keep_best and (best := validation.best(history.records)):
-            step = best.step
-            open_preset(best.folder).load_into(model.named_weights())
-        model.save_to_preset(folder)
-        model_folder.finish(folder)
-    return Outcome(history.records, step, steps_per_epoch)
-
-
-def _make_model(plan: Plan) -> T5:
-    options, trainer = plan.experiment.model, plan.experiment.trainer
-    if plan.loads_weights:
-        model = T5.from_preset(str(options.preset), dtype=trainer.dtype, **options.shape)
-    else:
-        model = T5(plan.config, plan.tokenizer, dtype=trainer.dtype)
-    model.add_tokens(plan.new_tokens)
-    model.settings, model.recompute = plan.settings, trainer.recompute
-    model.compile(make_optimizer(trainer), CrossEntropy(trainer.z_loss, trainer.label_smoothing))
-    return model
+        if workers.is_chief:
+            if experiment.evaluation.keep_best and (best := validation.best(history.records)):
+                step = best.step
+                model.load_preset(best.folder)
+            model.save_to_preset(folder)
+            model_folder.finish(folder)
+    return Outcome(history.records, workers.of_chief(step), steps_per_epoch)

@@ -10,15 +10,20 @@ from t5keras.data.reads_text import ReadsText
 from t5keras.data.strings import as_list, checked_ids
 from t5keras.decoding.search import EOS
 from t5keras.inference.generator import Generator
+from t5keras.inference.host_copy import HostCopy
 from t5keras.inference.scorer import Scorer
 from t5keras.models.backbone import Backbone
 from t5keras.text import cuts
+from t5keras.workers import is_tpu
 
 
 class Answers(ReadsText):
     """Gives a model that has a `backbone` its methods of inference."""
 
     backbone: Backbone
+    distribute_strategy: Any
+    _generator: Any
+    _scorer: Any
 
     def generate(
         self,
@@ -104,7 +109,10 @@ class Answers(ReadsText):
         return probabilities[0] if single else probabilities
 
     def _forget_traces(self) -> None:
-        self._generator = Generator(
-            self.backbone, self.backbone.config, (self.tokenizer or self.backbone.config).vocab_size
-        )
-        self._scorer = Scorer(self.backbone)
+        config = self.backbone.config
+        num_tokens, strategy = (self.tokenizer or config).vocab_size, self.distribute_strategy
+        if is_tpu(strategy):
+            self._generator = self._scorer = HostCopy(self.backbone, num_tokens, strategy)
+        else:
+            self._generator = Generator(self.backbone, config, num_tokens)
+            self._scorer = Scorer(self.backbone)

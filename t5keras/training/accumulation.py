@@ -1,6 +1,8 @@
-"""Gradient accumulation that weighs every token equally."""
+"""Hands gradients to the optimizer, with accumulation that weighs every token equally."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -11,9 +13,9 @@ from t5keras.layers.base import Tensor
 class TokenWeightedUpdates:
     """Applies gradients so that accumulated batches give the same update as one large batch.
 
-    With `gradient_accumulation_steps=k`, a Keras optimizer sums k gradients and divides by k, which gives
-    a batch of few tokens the same say as a batch of many. Here the sum is kept at k times the mean over the
-    tokens so far.
+    With `gradient_accumulation_steps=k`, a Keras 3.16 optimizer sums k gradients and divides by k, which
+    gives a batch of few tokens the same say as a batch of many. It also fails under `tf.distribute`. Here
+    each replica sums its gradients times the tokens, in the optimizer's own accumulators.
     """
 
     def __init__(self, optimizer: keras.Optimizer) -> None:
@@ -21,25 +23,58 @@ class TokenWeightedUpdates:
         self._inner = getattr(optimizer, "inner_optimizer", optimizer)  # Under loss scaling.
         self._steps = self._inner.gradient_accumulation_steps
         if self._steps:
-            self._tokens = tf.Variable(
-                0.0, trainable=False, aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA
-            )
+            self._tokens = tf.Variable(0.0, trainable=False)
 
     @property
     def variables(self) -> list[tf.Variable]:
         return [self._tokens] if self._steps else []
 
     def apply(self, gradients: Sequence[Tensor], weights: Sequence[keras.Variable], tokens: Tensor) -> None:
-        """Takes the gradients of the mean loss over `tokens` tokens."""
+        """Takes this replica's share of the gradients of the mean loss over `tokens` tokens."""
         if not self._steps:
-            self.optimizer.apply(gradients, weights)
+            self._apply(gradients, weights)
             return
-        total = self._tokens + tokens
-        share = tf.math.divide_no_nan(tokens, total)
-        for variable in self._inner.variables:
-            if variable.name.endswith("gradient_accumulator"):
-                variable.assign(variable * tf.cast(1 - share, variable.dtype))
-        dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
-        updates = tf.identity(self._inner.iterations)
-        self.optimizer.apply([part * tf.cast(self._steps * share, part.dtype) for part in dense], weights)
-        self._tokens.assign(tf.where(tf.identity(self._inner.iterations) > updates, 0.0, total))
+        sums = [self._inner._accumulated_gradients[self._inner._get_variable_index(w)] for w in weights]
+        for total, gradient in zip(sums, gradients, strict=True):
+            total.value.assign_add(tf.convert_to_tensor(gradient) * tf.cast(tokens, total.dtype))
+        self._tokens.assign_add(tokens)
+
+        def update() -> None:
+            share = tf.math.divide_no_nan(1.0, self._tokens)
+            self._apply([total.value * tf.cast(share, total.dtype) for total in sums], weights)
+            for variable in (*(total.value for total in sums), self._tokens):
+                variable.assign(tf.zeros_like(variable))
+
+        def update_or_count(strategy: tf.distribute.Strategy) -> None:
+            def update_all() -> None:
+                with self._counting_updates():
+                    strategy.extended.call_for_each_replica(update)
+
+            def count() -> None:
+                batches.assign_add(1)
+
+            batches = self._inner._iterations.value
+            tf.cond((batches + 1) % self._steps == 0, update_all, count)
+
+        # Replicas cannot meet inside a branch of their own, so the branch is taken for all of them.
+        tf.distribute.get_replica_context().merge_call(update_or_count)
+
+    def _apply(self, gradients: Sequence[Tensor], weights: Sequence[keras.Variable]) -> None:
+        replica = tf.distribute.get_replica_context()
+        if self._inner is not self.optimizer and replica.num_replicas_in_sync > 1:
+            # Keras 3.16 looks for an overflow in the first replica only. So that one is told of the others'.
+            overflows = replica.all_reduce("SUM", tf.cast(~self.optimizer.check_finite(gradients), "float32"))
+            gradients = [gradients[0] + tf.where(overflows > 0, float("nan"), 0.0), *gradients[1:]]
+        self.optimizer.apply(gradients, weights)
+
+    @contextlib.contextmanager
+    def _counting_updates(self) -> Iterator[None]:
+        """In here the optimizer does not accumulate, and its counter holds updates instead of batches."""
+        counter: Any = self._inner._iterations.value
+        counter.assign(counter // self._steps)
+        self._inner.gradient_accumulation_steps = None
+        try:
+            yield
+        finally:
+            self._inner.gradient_accumulation_steps = self._steps
+        counter.assign(counter * self._steps)

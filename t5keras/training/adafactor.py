@@ -6,13 +6,9 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from t5keras.factoring import factored_axes
 from t5keras.layers.base import Tensor
-
-
-def factored_axes(shape: Sequence[int], min_size: int = 128) -> tuple[int, int] | None:
-    """Returns the largest axis and the next, if the second moment of such a weight is factored."""
-    by_size = sorted(range(len(shape)), key=lambda axis: -shape[axis])
-    return (by_size[0], by_size[1]) if len(shape) >= 2 and shape[by_size[1]] >= min_size else None
+from t5keras.workers import is_tpu
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
@@ -84,7 +80,9 @@ class Adafactor(keras.optimizers.Optimizer):
         index = self._get_variable_index(variable)
         state = self._second_moments[index] + self._momentums[index : index + 1]
         values = [tf.convert_to_tensor(value) for value in (gradient, learning_rate, self.iterations, *state)]
-        for slot, value in zip(state, _update(self._rule(), variable, *values), strict=True):
+        # A TPU's step is compiled whole, and reaches its variables in a way of its own.
+        update = _update.python_function if is_tpu(tf.distribute.get_strategy()) else _update
+        for slot, value in zip(state, update(self._rule(), variable, *values), strict=True):
             self.assign(slot, value)
 
     def _rule(self) -> "_Rule":

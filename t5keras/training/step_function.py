@@ -1,35 +1,55 @@
-"""Compiles a training or test step once, for batches of every shape."""
+"""Compiles a training or test step, and deals each batch out to the replicas."""
 
+import itertools
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import tensorflow as tf
 
+from t5keras.data import features
+from t5keras.data.features import Features
 from t5keras.errors import InputError
+from t5keras.workers import Workers, is_tpu, on_host
+
+Logs = dict[str, tf.Tensor]
 
 
 class StepFunction:
     """Stands in for Keras's `train_function`: takes an iterator, runs the next steps, returns their logs.
 
     Keras 3.16 traces its step with the first batch's shape, and again each time that another axis turns
-    out to vary. Packed batches vary in three, and a trace of t5-small takes seconds.
+    out to vary. Packed batches vary in three, and a trace of t5-small takes seconds. So one trace serves
+    every shape. For a compiler, shapes are static instead, and the steps of an execution are one loop.
+
+    A batch is global: the chief's copy counts, and each replica takes some of its rows. Two kinds are not:
+    those of a user's own distributed data set, and those of an iterator whose `is_shard` is true, which are
+    one worker's part.
+
+    Attributes:
+        iterator: If set, batches come from here. Keras takes no iterator of the caller's.
     """
 
-    def __init__(self, model: keras.Model, step: Callable[[Any], dict[str, tf.Tensor]]) -> None:
-        self._model, self._step = model, step
+    def __init__(self, model: Any, step: Callable[[Any], Logs]) -> None:
+        self._model, self._step, self._strategy = model, step, model.distribute_strategy
+        self._workers = Workers(self._strategy)
         self._traces: dict[str, Callable] = {}
         self._used: Callable[[], Any] = lambda: None  # The last iterator that gave a batch.
-        self.iterator: Any = None  # If set, batches come from here. Keras takes no iterator of the caller's.
+        self._most_rows = 0
+        self.iterator: Any = None
 
-    def __call__(self, iterator: Any) -> dict[str, tf.Tensor]:
+    def __call__(self, iterator: Any) -> Logs:
         iterator, logs = iterator if self.iterator is None else self.iterator, None
-        for _ in range(self._model.steps_per_execution):
-            batch = next(iterator, None)
-            if batch is None:
-                break
-            logs = self._compiled(getattr(iterator, "element_spec", None))(batch)
+        is_shard = getattr(iterator, "is_shard", False)
+        taken = itertools.islice(
+            iter(lambda: self._next(iterator, is_shard), None), self._model.steps_per_execution
+        )
+        if self._model.static_shapes and not _is_distributed(getattr(iterator, "element_spec", None)):
+            if batches := list(taken):
+                logs = self._run_in_a_loop(batches, is_shard)
+        else:
+            for batch in taken:
+                logs = self._compiled(self._run, _spec_of(batch, iterator), is_shard)(batch)
         if logs is None and self._used() is not iterator:
             raise InputError(
                 "The data set has no examples. If it is batched, is drop_remainder dropping them all?"
@@ -39,20 +59,69 @@ class StepFunction:
         self._used = weakref.ref(iterator)
         return logs
 
-    def _compiled(self, spec: Any) -> Callable:
-        """`spec` is None for the single batch of `train_on_batch`."""
-        if self._model.run_eagerly:
-            return self._run
-        if repr(spec) not in self._traces:
-            self._traces[repr(spec)] = tf.function(
-                self._run,
-                input_signature=None if spec is None else [spec],
-                jit_compile=self._model.jit_compile,
-                reduce_retracing=True,
-                autograph=False,
-            )
-        return self._traces[repr(spec)]
+    def forget_traces(self) -> None:
+        self._traces.clear()
 
-    def _run(self, batch: Any) -> dict[str, tf.Tensor]:
-        self._model.distribute_strategy.run(self._step, args=(batch,))
-        return self._model.get_metrics_result()
+    def _next(self, iterator: Any, is_shard: bool) -> Any:
+        with on_host(self._strategy):
+            batch = next(iterator, None)
+        spec = getattr(iterator, "element_spec", None)
+        if spec is None:  # The single batch of `train_on_batch`.
+            return None if batch is None else features.of_step(batch)
+        # Workers that shuffle without a seed each see another order, and would repeat each other's rows.
+        return batch if is_shard or _is_distributed(spec) else self._workers.batch_of_chief(batch, spec)
+
+    def _compiled(self, run: Callable, spec: Any, is_shard: bool) -> Callable:
+        def call(batch: Any) -> Logs:
+            run(batch, is_shard)
+            return self._model.get_metrics_result()
+
+        if self._model.run_eagerly:
+            return call
+        key = repr((spec, is_shard))
+        if key not in self._traces:
+            whole = self._model.jit_compile and not is_tpu(self._strategy)  # That compiles its own part.
+            self._traces[key] = tf.function(call, [spec], autograph=False, jit_compile=whole)
+        return self._traces[key]
+
+    def _run(self, batch: Any, is_shard: bool) -> None:
+        if self._model.is_distributed and not _is_distributed(batch):
+            count = self._strategy.num_replicas_in_sync // (self._workers.count if is_shard else 1)
+            parts = features.split_rows(features.of_step(batch), count)
+            batch = self._strategy.experimental_distribute_values_from_function(
+                lambda on: {name: part[on.replica_id_in_sync_group % count] for name, part in parts.items()}
+            )
+        options = tf.distribute.RunOptions(experimental_enable_dynamic_batch_size=_has_open_shape(batch))
+        self._strategy.run(self._step, (batch,), options=options if is_tpu(self._strategy) else None)
+
+    def _run_in_a_loop(self, batches: list[Features], is_shard: bool) -> Logs:
+        def run(stack: Features, is_shard: bool) -> None:
+            def step(index: tf.Tensor) -> list[tf.Tensor]:
+                self._run({name: values[index] for name, values in stack.items()}, is_shard)
+                return [index + 1]
+
+            count = tf.shape(stack["decoder_target_tokens"])[0]
+            tf.while_loop(lambda index: index < count, step, [0], parallel_iterations=1)
+
+        # An epoch's last batch takes the shape of the others, which spares a compilation.
+        self._most_rows = max(self._most_rows, *(len(batch["decoder_target_tokens"]) for batch in batches))
+        with on_host(self._strategy):
+            stack = features.stack(batches, self._most_rows)
+        spec = {name: tf.TensorSpec([None, *value.shape[1:]], value.dtype) for name, value in stack.items()}
+        return self._compiled(run, spec, is_shard)(stack)
+
+
+def _spec_of(batch: Any, iterator: Any) -> Any:
+    return getattr(iterator, "element_spec", None) or {
+        name: tf.TensorSpec([None, None], value.dtype) for name, value in batch.items()
+    }
+
+
+def _is_distributed(tree: Any) -> bool:
+    """Takes values or their specs."""
+    kinds = (getattr(leaf, "value_type", type(leaf)) for leaf in tf.nest.flatten(tree))
+    return any(issubclass(kind, tf.distribute.DistributedValues) for kind in kinds)
+
+
+def _has_open_shape(batch: Any) -> bool:
+    return not all(value.shape.is_fully_defined() for value in tf.nest.flatten(batch, expand_composites=True))

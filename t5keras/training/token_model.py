@@ -1,22 +1,24 @@
 """Keras's training and test steps, with every real target token weighing the same."""
 
-from collections.abc import Mapping
+import os
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from t5keras.data import features
-from t5keras.errors import InputError
 from t5keras.layers.base import Tensor
+from t5keras.settings import whole_number
 from t5keras.training.accumulation import TokenWeightedUpdates
 from t5keras.training.accuracy import TokenAccuracy
 from t5keras.training.adafactor import Adafactor
+from t5keras.training.distributed_model import DistributedModel
 from t5keras.training.loss import resolve_loss
 from t5keras.training.step_function import StepFunction
+from t5keras.workers import is_tpu
 
 
-class TokenModel(keras.Model):
+class TokenModel(DistributedModel):
     """A model from seqio's features to logits, whose loss and metrics are means over target tokens."""
 
     optimizer: Any
@@ -25,6 +27,7 @@ class TokenModel(keras.Model):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
+        self._micro_batches = 1
 
     def compile(
         self,
@@ -42,14 +45,14 @@ class TokenModel(keras.Model):
         """
         given = [*(metrics or []), *(weighted_metrics or [])]
         others = [metric for metric in given if getattr(metric, "name", metric) != "accuracy"]
-        super().compile(
-            optimizer=Adafactor() if optimizer is None else optimizer,
-            loss=resolve_loss(loss),
-            weighted_metrics=[TokenAccuracy(), *others],
-            jit_compile=jit_compile is True,
-            **kwargs,
-        )
         with self.distribute_strategy.scope():
+            super().compile(
+                optimizer=Adafactor() if optimizer is None else self._in_scope(optimizer),
+                loss=resolve_loss(loss),
+                weighted_metrics=[TokenAccuracy(), *map(self._in_scope, others)],
+                jit_compile=jit_compile is True,
+                **kwargs,
+            )
             self._updates = TokenWeightedUpdates(self.optimizer)
             # Keras would make the metrics' variables during the first trace, which then costs a second one.
             self._compile_metrics.build(tf.zeros([1], tf.int32), tf.zeros([1, 2]))
@@ -62,11 +65,12 @@ class TokenModel(keras.Model):
         has_trained = arguments.pop("has_trained")
         self.compile(**arguments)
         if has_trained:  # Its state is about to be loaded.
-            self.optimizer.build(self.trainable_variables)
+            self.make_train_function()
 
     def _restart_optimizer(self) -> None:
-        self.optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
-        self._updates = TokenWeightedUpdates(self.optimizer)
+        with self.distribute_strategy.scope():
+            self.optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
+            self._updates = TokenWeightedUpdates(self.optimizer)
         self.train_function = self.test_function = self.predict_function = None
 
     def compute_loss(
@@ -78,13 +82,23 @@ class TokenModel(keras.Model):
         training: bool = True,
     ) -> Tensor:
         """Returns the mean loss of the logits `y_pred` over the real target tokens of the features `x`."""
-        batch = _as_features((x, y, sample_weight))
+        batch = features.of_step((x, y, sample_weight))
         weights = batch["decoder_loss_weights"]
         per_token: Any = getattr(self.loss, "call", self.loss)
         losses = per_token(batch["decoder_target_tokens"], y_pred)
         return tf.math.divide_no_nan(tf.reduce_sum(losses * weights), tf.reduce_sum(weights)) + sum(
             self.losses
         )
+
+    @property
+    def micro_batches(self) -> int:
+        """Each replica takes its rows in so many parts, for the same update in less memory."""
+        return self._micro_batches
+
+    @micro_batches.setter
+    def micro_batches(self, value: int) -> None:
+        self._micro_batches = whole_number("micro_batches", value)
+        self.forget_train_step()
 
     def fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
         """Runs Keras's `fit` on an iterator of batches that the caller keeps, to save its position."""
@@ -96,12 +110,31 @@ class TokenModel(keras.Model):
         finally:
             steps.iterator = None
 
-    def training_state(self) -> list[tf.Variable]:
-        """Returns what decides the next update besides the weights: the optimizer's and dropout's state."""
+    def save_training_state(self, folder: str) -> None:
+        """Writes what decides the next update besides the weights: the optimizer's and dropout's state."""
+        self._training_state().write(os.path.join(folder, "state"), self._checkpoint_options())
+
+    def load_training_state(self, folder: str) -> None:
+        state = self._training_state()
+        state.read(os.path.join(folder, "state"), self._checkpoint_options()).assert_consumed()
+
+    def weights_are_finite(self) -> bool:
+        return all(tf.reduce_all(tf.math.is_finite(weight)) for weight in self.trainable_weights)
+
+    def _training_state(self) -> tf.train.Checkpoint:
         self.make_train_function()
-        weights = set(map(id, self.weights))
-        seeds = [variable for variable in self.variables if id(variable) not in weights]
-        return [variable.value for variable in (*self.optimizer.variables, *seeds)] + self._updates.variables
+        variables = [variable.value for variable in (*self.optimizer.variables, *self._random_states())]
+        return tf.train.Checkpoint(variables=variables + self._updates.variables)
+
+    def _checkpoint_options(self) -> tf.train.CheckpointOptions:
+        """A TPU pod's workers cannot reach this machine's disk."""
+        host = "/job:localhost" if is_tpu(self.distribute_strategy) else None
+        return tf.train.CheckpointOptions(experimental_io_device=host)
+
+    def forget_train_step(self) -> None:
+        """Has the next step traced anew, as it must be once other weights are trainable."""
+        if isinstance(self.train_function, StepFunction):
+            self.train_function.forget_traces()
 
     def make_train_function(self, force: bool = False) -> None:
         if force or not isinstance(self.train_function, StepFunction):
@@ -117,25 +150,51 @@ class TokenModel(keras.Model):
     # AutoGraph has nothing to convert in the steps, and would take seconds to find that out.
     @tf.autograph.experimental.do_not_convert
     def train_step(self, data: Any) -> dict[str, Tensor]:
-        batch = _as_features(data)
+        batch, weights = features.of_step(data), self.trainable_weights
         tokens = tf.reduce_sum(batch["decoder_loss_weights"])
-        all_tokens = tf.distribute.get_replica_context().all_reduce("SUM", tokens)
-        with tf.GradientTape() as tape:
-            logits = self(batch, training=True)
-            loss = self.compute_loss(batch, y_pred=logits)
-            # The optimizer sums gradients over replicas, so each gives its share of the global mean.
-            objective = self.optimizer.scale_loss(loss * tf.math.divide_no_nan(tokens, all_tokens))
-        weights = self.trainable_weights
-        self._updates.apply(tape.gradient(objective, weights), weights, all_tokens)
-        return self._log(batch, logits, loss)
+        tokens = tf.distribute.get_replica_context().all_reduce("SUM", tokens)
+        with self._own_dropout():
+            gradients = self._gradients_in_parts(batch, tokens)
+        self._updates.apply(gradients, weights, tokens)
+        return self.get_metrics_result()
 
     @tf.autograph.experimental.do_not_convert
     def test_step(self, data: Any) -> dict[str, Tensor]:
-        batch = _as_features(data)
+        batch = features.of_step(data)
         logits = self(batch, training=False)
-        return self._log(batch, logits, self.compute_loss(batch, y_pred=logits, training=False))
+        self._log(batch, logits, self.compute_loss(batch, y_pred=logits, training=False))
+        return self.get_metrics_result()
 
-    def _log(self, batch: features.Features, logits: Tensor, loss: Tensor) -> dict[str, Tensor]:
+    def _gradients_in_parts(self, batch: features.Features, tokens: Tensor) -> list[Tensor]:
+        if self.micro_batches == 1:
+            gradients = self._gradients(batch, tokens)
+            return [*map(tf.convert_to_tensor, gradients)] if self.is_distributed else gradients
+        parts = features.split_rows(batch, self.micro_batches)
+
+        def add_next(index: Tensor, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            gradients = self._gradients({name: values[index] for name, values in parts.items()}, tokens)
+            return index + 1, [
+                tf.ensure_shape(total + tf.convert_to_tensor(gradient), total.shape)
+                for total, gradient in zip(sums, gradients, strict=True)
+            ]
+
+        zeros = [tf.zeros(weight.shape, weight.dtype) for weight in self.trainable_weights]
+        return tf.while_loop(
+            lambda index, _: index < self.micro_batches, add_next, (0, zeros), parallel_iterations=1
+        )[1]
+
+    def _gradients(self, batch: features.Features, all_tokens: Tensor) -> list[Tensor]:
+        """Gradients are summed over parts and replicas, so each gives its share of the global mean."""
+        share = tf.math.divide_no_nan(tf.reduce_sum(batch["decoder_loss_weights"]), all_tokens)
+        weights = [weight.value for weight in self.trainable_weights]
+        with tf.GradientTape() as tape:
+            logits = self(batch, training=True)
+            loss = self.compute_loss(batch, y_pred=logits)
+            objective = self.optimizer.scale_loss(loss * share)
+        self._log(batch, logits, loss)
+        return tape.gradient(objective, weights, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+
+    def _log(self, batch: features.Features, logits: Tensor, loss: Tensor) -> None:
         # Flat, because Keras's metrics would first average within each row, padding included.
         targets, weights = (
             tf.reshape(batch[f"decoder_{name}"], [-1]) for name in ("target_tokens", "loss_weights")
@@ -143,19 +202,4 @@ class TokenModel(keras.Model):
         logits = tf.reshape(logits, [-1, logits.shape[-1]])
         loss_tracker = next(metric for metric in self.metrics if metric.name == "loss")
         loss_tracker.update_state(loss, sample_weight=tf.reduce_sum(weights))
-        return self.compute_metrics(batch, targets, logits, weights)
-
-
-def _as_features(data: Any) -> features.Features:
-    x, y, sample_weight = (
-        (data, None, None) if isinstance(data, Mapping) else keras.utils.unpack_x_y_sample_weight(data)
-    )
-    if not isinstance(x, Mapping):
-        raise InputError(
-            "A single step takes a batch of seqio's model features. For text, use fit or evaluate."
-        )
-    batch = features.complete(x if y is None else {**x, "decoder_target_tokens": y})
-    if sample_weight is not None:
-        weights = tf.cast(sample_weight, tf.float32)
-        batch["decoder_loss_weights"] *= weights[:, None] if weights.shape.rank == 1 else weights
-    return batch
+        self.compute_metrics(batch, targets, logits, weights)

@@ -12,7 +12,7 @@ def plan(tmp_path):
     def make(rows=("a,b",), model=(), **options):
         train = tmp_path / "train.csv"
         train.write_text("\n".join(["input,target", *rows]), encoding="utf-8")
-        names = options.keys() & {"epochs", "steps", "seed", "gradient_accumulation"}
+        names = options.keys() & {"epochs", "steps", "seed"}
         trainer = {name: options.pop(name) for name in names}
         model = {"preset": "t5-small", "add_tokens": options.pop("add_tokens", False), **dict(model)}
         return make_plan(
@@ -76,7 +76,6 @@ def test_missing_characters_and_the_line_breaks_of_targets_are_added_when_asked(
     [
         ({"model": {"d_model": 64}}, "Set model.load_weights to false"),
         ({"steps": 1, "tokens_per_batch": 1000}, "must be a multiple of data.input_length"),
-        ({"gradient_accumulation": 3}, "must divide a batch's 8 examples"),
         ({"model": {"decoding": {"beams": 2}}}, "Did you mean 'num_beams'"),
     ],
 )

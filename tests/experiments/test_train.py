@@ -30,8 +30,8 @@ EXPERIMENT = """
 imports: [{folder}/team.py]
 model: {{preset: t5-small, load_weights: false, d_model: 8, d_ff: 8, d_kv: 4, num_heads: 1, num_layers: 1}}
 data: {{task: counting, input_length: 16, target_length: 8, tokens_per_batch: 32}}
-trainer: {{steps: 40, learning_rate: 0.05, gradient_accumulation: 2, checkpoint_every: 5, log_every: 5,
-          keep_checkpoints: 2}}
+trainer: {{steps: 40, learning_rate: 0.05, checkpoint_every: 5, log_every: 5, keep_checkpoints: 2}}
+runtime: {{micro_batches: 2}}
 """
 TEAM = """
 import seqio, tensorflow as tf, t5keras
@@ -139,7 +139,7 @@ def test_a_pipeline_that_cannot_be_saved_is_replayed_with_a_warning(
     assert main(command(tmp_path, "trainer.steps=10")) == 0
     assert "cannot be saved" in capsys.readouterr().err
     assert main(command(tmp_path)) == 0
-    assert "20 batches are skipped" in capsys.readouterr().err
+    assert "10 batches are skipped" in capsys.readouterr().err
     np.testing.assert_array_equal(weights(tmp_path), weights(unbroken))
 
 

@@ -1,0 +1,71 @@
+"""Show an experiment's parameters, its memory on each core, and whether that fits an accelerator."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING
+
+from t5keras.cli.train import add_config_argument, add_set_option
+
+if TYPE_CHECKING:
+    from t5keras.experiments.footprint import Footprint
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_argument(parser)
+    add_set_option(parser)
+    parser.add_argument(
+        "--accelerator", metavar="NAME", help="such as v3-256 or h100-8 (default: runtime.accelerator)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    from t5keras.experiments.footprint import footprint
+    from t5keras.experiments.yaml_files import load_experiment
+
+    named = [f"runtime.accelerator={json.dumps(args.accelerator)}"] if args.accelerator else []
+    result = footprint(load_experiment(args.config, [*args.set, *named]))
+    print(_as_json(result) if args.json else _as_text(result))
+
+
+def _as_json(result: "Footprint") -> str:
+    values = {
+        "parameters": result.parameters,
+        "trainable_parameters": result.trainable_parameters,
+        "cores": result.layout.size,
+        "rows_per_core": result.rows_per_core,
+        "bytes_per_core": result.bytes_per_core,
+        "total_bytes_per_core": result.total,
+        "accelerator": result.accelerator and result.accelerator._asdict(),
+        "fits": result.fits,
+    }
+    return json.dumps(values)
+
+
+def _as_text(result: "Footprint") -> str:
+    from t5keras.experiments.footprint import USABLE
+
+    lines = [f"Parameters: {result.parameters:,}"]
+    if result.trainable_parameters != result.parameters:
+        lines[0] += f", of which {result.trainable_parameters:,} train"
+    lines.append(
+        f"Cores: {result.layout.size:,} {result.layout}. Rows on a core at once: {result.rows_per_core}"
+    )
+    for name, size in {**result.bytes_per_core, "total": result.total}.items():
+        lines.append(f"  {name:<12}{_size(size):>11}{'  (an estimate)' * (name == 'activations')}")
+    if result.accelerator is None:
+        return "\n".join([*lines, "To see whether that fits, add --accelerator, as in v3-8 or h100."])
+    room = (
+        f"{result.accelerator.name}, at {USABLE:.0%} of a core's {_size(result.accelerator.bytes_per_core)}"
+    )
+    if result.fits:
+        return "\n".join([*lines, f"It fits {room}."])
+    fixed = result.total - result.bytes_per_core["activations"]
+    remedy = "Raise runtime.micro_batches, or set runtime.recompute: true."
+    if fixed > USABLE * result.accelerator.bytes_per_core or result.rows_per_core == 1:
+        remedy = "Split the model over more cores, with runtime.mesh.model."
+    return "\n".join([*lines, f"It does not fit {room}. {remedy}"])
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**30:,.2f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"

@@ -1,0 +1,56 @@
+"""Accelerators by name: how many devices TensorFlow sees, and the memory of each."""
+
+import re
+from typing import NamedTuple
+
+from t5keras.errors import InputError
+
+GIB = 2**30
+
+
+class _Kind(NamedTuple):
+    gib: int
+    # A TPU's name counts cores. From v4 on, a chip's two cores are one device with one memory.
+    units_per_device: int = 1
+
+
+_KINDS = {
+    "v2": _Kind(8),
+    "v3": _Kind(16),
+    "v4": _Kind(32, 2),
+    "v5e": _Kind(16),
+    "v5litepod": _Kind(16),
+    "v5p": _Kind(95, 2),
+    "v6e": _Kind(32),
+    "t4": _Kind(15),
+    "l4": _Kind(22),
+    "v100": _Kind(16),
+    "a100": _Kind(40),
+    "a100-80gb": _Kind(80),
+    "h100": _Kind(79),
+    "h200": _Kind(140),
+}
+
+
+class Accelerator(NamedTuple):
+    name: str
+    devices: int | None  # None if the name does not say.
+    bytes_per_core: int
+
+    @property
+    def is_tpu(self) -> bool:
+        return re.match(r"v\d(?!\d)", self.name) is not None
+
+
+def find_accelerator(name: str) -> Accelerator:
+    """Reads a kind, with or without a count: `v3-256`, `v5e-16`, `h100`, `a100-80gb-8`."""
+    name = name.lower().removeprefix("tpu-")
+    match = re.fullmatch(r"(.+?)(?:-([1-9]\d{0,5}))?", name)
+    if match is None or match[1] not in _KINDS:
+        raise InputError(
+            f"{name!r} is no known accelerator. Give a kind and a count, as in v3-256 or h100-8. "
+            f"The kinds are {', '.join(_KINDS)}."
+        )
+    kind = _KINDS[match[1]]
+    devices = max(int(match[2]) // kind.units_per_device, 1) if match[2] else None
+    return Accelerator(name, devices, kind.gib * GIB)

@@ -1,0 +1,123 @@
+"""Finds the devices that an experiment's `runtime` asks for."""
+
+import contextlib
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from t5keras.errors import InputError
+from t5keras.experiments.schema import Runtime
+from t5keras.workers import LOST_CONNECTION
+
+# TensorFlow joins a cluster or a TPU once in a process, so later runs in it share the strategy.
+_joined: dict[str, tf.distribute.Strategy] = {}
+
+
+def make_strategy(runtime: Runtime) -> tf.distribute.Strategy | None:
+    """Returns None for one device, and for a placement mesh. Call it before TensorFlow runs any op."""
+    kind = runtime.strategy
+    if not os.environ.get("TF_CONFIG", "").strip():  # TensorFlow would fail on an empty one.
+        os.environ.pop("TF_CONFIG", None)
+    if runtime.on_tpu:
+        return _joined.get("tpu") or _joined.setdefault("tpu", _tpu_strategy(runtime.tpu or "local"))
+    if kind == "multi_worker" or (kind == "auto" and _cluster_size() > 1):
+        return _joined.get("workers") or _joined.setdefault("workers", _multi_worker_strategy(runtime))
+    devices = local_devices(runtime)
+    if runtime.layout:
+        if len(devices) < runtime.layout.size:
+            raise InputError(
+                f"runtime.mesh {runtime.layout} needs {runtime.layout.size} devices, but there "
+                f"{'is 1' if len(devices) == 1 else f'are {len(devices)}'}. Name a TPU with --tpu, choose a "
+                f"smaller mesh, or rehearse on this CPU with runtime.cpu_devices: {runtime.layout.size}."
+            )
+        devices = devices[: runtime.layout.size]
+    if kind == "mirrored" or (len(devices) > 1 and not runtime.layout):
+        # TensorFlow 2.22's default allows only one number of devices in a process, and gains a CPU nothing.
+        on_cpu = tf.distribute.ReductionToOneDevice() if "CPU" in devices[0] else None
+        return tf.distribute.MirroredStrategy(devices, on_cpu)
+    return None
+
+
+def local_devices(runtime: Runtime) -> list[str]:
+    """Returns the parts of the CPU if `cpu_devices` is set, else the GPUs, else the CPU."""
+    if runtime.cpu_devices is None:
+        return [device.name for device in tf.config.list_logical_devices("GPU")] or ["/device:CPU:0"]
+    with contextlib.suppress(RuntimeError):  # TensorFlow has started, perhaps with enough of them.
+        parts = [tf.config.LogicalDeviceConfiguration()] * runtime.cpu_devices
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+    names = [device.name for device in tf.config.list_logical_devices("CPU")]
+    if len(names) < runtime.cpu_devices:
+        raise InputError(
+            f"runtime.cpu_devices is {runtime.cpu_devices}, but TensorFlow has already started with "
+            f"{len(names)}. Run the experiment in a new process."
+        )
+    return names[: runtime.cpu_devices]
+
+
+@contextlib.contextmanager
+def losing_a_worker(strategy: tf.distribute.Strategy | None) -> Iterator[None]:
+    """Turns TensorFlow's account of a broken connection into one that says what to do."""
+    try:
+        yield
+    except LOST_CONNECTION as error:
+        if strategy not in _joined.values():
+            raise
+        raise ConnectionError(
+            "Another worker of this job has stopped, or cannot be reached. Run the same command on every "
+            "worker, to go on from the last checkpoint."
+        ) from error
+
+
+def _tpu_strategy(name: str) -> tf.distribute.Strategy:
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name)
+        # The input pipeline stays in this process, which alone has its Python steps and its files.
+        tf.config.experimental_connect_to_cluster(resolver, make_master_device_default=False)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+        return tf.distribute.TPUStrategy(resolver)
+    except (tf.errors.OpError, ValueError, RuntimeError, ImportError) as error:
+        cause = str(getattr(error, "message", error)).strip().partition("\n")[0]
+        raise InputError(
+            f"Cannot use the TPU {name!r} ({cause:.200}). It needs tensorflow-tpu in place of tensorflow. "
+            "On a TPU VM its name is `local`; for a pod, give the pod's name or grpc://ADDRESS."
+        ) from error
+
+
+def _multi_worker_strategy(runtime: Runtime) -> tf.distribute.Strategy:
+    if _cluster_size() == 0:
+        raise InputError(f"runtime.strategy: multi_worker needs the variable TF_CONFIG, as in {_EXAMPLE}.")
+    if runtime.layout:
+        raise InputError(
+            "TF_CONFIG names several workers, but runtime.mesh runs from one process, on its GPUs or on a "
+            "TPU pod. Unset one of the two."
+        )
+    if runtime.cpu_devices not in (None, 1):
+        warnings.warn("runtime.cpu_devices has no effect: a worker's CPU is one replica.", stacklevel=1)
+    return tf.distribute.MultiWorkerMirroredStrategy()
+
+
+_EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
+
+
+def _cluster_size() -> int:
+    """Returns the number of processes that TF_CONFIG names, once it is seen to be whole."""
+    text = os.environ.get("TF_CONFIG", "").strip()
+    try:
+        config: Any = json.loads(text or "{}")
+        if not config.get("cluster"):
+            return 0
+        jobs, task = config["cluster"], config["task"]
+        addresses = [address for job in jobs.values() for address in job]
+        is_whole = 0 <= task["index"] < len(jobs[task["type"]]) and all(":" in each for each in addresses)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        is_whole = False
+    if not is_whole or jobs.keys() - {"chief", "worker"}:
+        raise InputError(
+            f"TF_CONFIG must name the workers, any chief, and this process among them, as in {_EXAMPLE}. "
+            f"It is {text:.200}"
+        )
+    return len(addresses)

@@ -1,0 +1,100 @@
+"""Works out what an experiment needs of each core's memory, without TensorFlow, data or weights."""
+
+import dataclasses
+import math
+
+from t5keras.config import T5Config
+from t5keras.errors import InputError
+from t5keras.experiments.accelerators import Accelerator, find_accelerator
+from t5keras.experiments.plan import batch_size, outline
+from t5keras.experiments.schema import Experiment
+from t5keras.factoring import factored_axes
+from t5keras.mesh.layout import Layout
+
+# What the runtime, the compiled program and fragmentation leave of a core's memory.
+USABLE = 0.9
+_FLOAT32 = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Footprint:
+    """Weights, optimizer state and gradients are counted. Activations are an estimate."""
+
+    parameters: int
+    trainable_parameters: int
+    layout: Layout
+    rows_per_core: int  # At once, in one micro-batch.
+    bytes_per_core: dict[str, int]
+    accelerator: Accelerator | None
+
+    @property
+    def total(self) -> int:
+        return sum(self.bytes_per_core.values())
+
+    @property
+    def fits(self) -> bool | None:
+        return None if self.accelerator is None else self.total <= USABLE * self.accelerator.bytes_per_core
+
+
+def footprint(experiment: Experiment) -> Footprint:
+    runtime = experiment.runtime
+    config, lengths = outline(experiment)
+    accelerator = find_accelerator(runtime.accelerator) if runtime.accelerator else None
+    devices = accelerator.devices if accelerator else None
+    layout = runtime.layout or Layout(batch=runtime.cpu_devices or devices or 1)
+    if runtime.layout and accelerator and devices not in (None, layout.size):
+        raise InputError(
+            f"runtime.mesh {layout} has {layout.size} cores, but {accelerator.name} has {devices}. Make "
+            "batch × model that many, or name the kind alone, without a count."
+        )
+    rows = -(-batch_size(experiment.data, lengths) // (layout.batch * runtime.micro_batches))
+    on_tpu = accelerator is not None and accelerator.is_tpu and experiment.trainer.dtype is None
+    width = 2 if on_tpu or experiment.dtype != "float32" else _FLOAT32
+
+    whole, slices = config.weight_shapes(), layout.slice_shapes(config)
+    trained = [name for name in whole if config.trains(name)]
+    weights = sum(map(math.prod, slices.values()))
+    if experiment.data.objective == "lm":
+        lengths = {**lengths, "input_length": 0}
+    sizes = {
+        "weights": _FLOAT32 * weights,
+        "optimizer": _FLOAT32 * sum(_state(experiment, whole[name], slices[name]) for name in trained),
+        "gradients": _FLOAT32 * sum(math.prod(slices[name]) for name in trained),
+        "activations": rows * _bytes_per_row(config, layout.model, width, runtime.recompute, **lengths)
+        + (width * weights if width < _FLOAT32 and not runtime.recompute else 0),  # Their narrow copies.
+    }
+    trainable = sum(math.prod(whole[name]) for name in trained)
+    return Footprint(config.num_parameters, trainable, layout, rows, sizes, accelerator)
+
+
+def _state(experiment: Experiment, whole: tuple[int, ...], part: tuple[int, ...]) -> int:
+    """Returns how many numbers the optimizer keeps for one core's part of a weight."""
+    if experiment.trainer.optimizer != "adafactor":
+        return 0 if experiment.trainer.optimizer == "sgd" else 2 * math.prod(part)
+    axes = factored_axes(whole)
+    return math.prod(part) if axes is None else sum(math.prod(part) // part[axis] for axis in axes)
+
+
+def _bytes_per_row(
+    config: T5Config, ways: int, width: int, recompute: bool, input_length: int, target_length: int
+) -> int:
+    """What the backward pass needs kept of one full row. `width` is the bytes of a number in a product."""
+    if not config.has_encoder:
+        input_length, target_length = 0, input_length + target_length
+    heads = config.num_heads // ways
+    around = config.d_model * (2 * _FLOAT32 + width)  # A sublayer's input, before and after its norm.
+    hidden = config.d_ff // ways * width * (4 if config.feed_forward == "gated_gelu" else 2)
+
+    def attention(queries: int, keys: int) -> int:
+        softmax = heads * queries * keys * (_FLOAT32 + (width if width < _FLOAT32 else 0))
+        return queries * around + (2 * queries + 3 * keys) * heads * config.d_kv * width + softmax
+
+    encoder = attention(input_length, input_length) + input_length * (around + hidden)
+    decoder = attention(target_length, target_length) + target_length * (around + hidden)
+    decoder += attention(target_length, input_length) if input_length else 0
+    blocks = config.num_layers * encoder + config.num_decoder_layers * decoder
+    if recompute:
+        tokens = config.num_layers * input_length + config.num_decoder_layers * target_length
+        memory = config.num_decoder_layers * 2 * input_length * heads * config.d_kv * width
+        blocks = tokens * config.d_model * _FLOAT32 + memory + max(encoder, decoder)
+    return blocks + 2 * target_length * config.vocab_size // ways * _FLOAT32  # Logits, and their gradient.

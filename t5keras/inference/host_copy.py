@@ -1,0 +1,52 @@
+"""Answers for a model whose weights are on a TPU."""
+
+import concurrent.futures
+import threading
+from typing import Any
+
+import tensorflow as tf
+
+from t5keras.inference.generator import Generator
+from t5keras.inference.scorer import Scorer
+from t5keras.models.backbone import Backbone
+from t5keras.workers import on_host
+
+
+class HostCopy:
+    """A `Generator` and a `Scorer` on the host's CPU, given the model's current weights at each call.
+
+    Their loops change shape as they go, which a TPU cannot do.
+    """
+
+    def __init__(self, model: Backbone, num_tokens: int, strategy: tf.distribute.Strategy) -> None:
+        self._model, self._num_tokens, self._strategy = model, num_tokens, strategy
+        self._copy: Backbone | None = None
+        self._lock = threading.Lock()
+
+    def generate(self, *arguments: Any) -> Any:
+        return self._call(lambda: self._generator.generate(*arguments))
+
+    def score(self, *arguments: Any) -> Any:
+        return self._call(lambda: self._scorer.score(*arguments))
+
+    def score_each(self, *arguments: Any) -> Any:
+        return self._call(lambda: self._scorer.score_each(*arguments))
+
+    def _call(self, function: Any) -> Any:
+        with self._lock, on_host(self._strategy):
+            if self._copy is None:
+                # A new thread is outside the strategy's scope, even if the caller is inside.
+                with concurrent.futures.ThreadPoolExecutor(1) as thread:
+                    self._copy = thread.submit(self._build).result()
+                self._generator = Generator(self._copy, self._copy.config, self._num_tokens)
+                self._scorer = Scorer(self._copy)
+            weights = self._model.named_weights()
+            for name, weight in self._copy.named_weights().items():
+                weight.assign(weights[name].numpy())
+            return function()
+
+    def _build(self) -> Backbone:
+        with on_host(self._strategy):
+            copy = Backbone(self._model.config, name="backbone", dtype=self._model.dtype_policy)
+            copy.build()
+        return copy

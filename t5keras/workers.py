@@ -1,0 +1,69 @@
+"""What the processes of one job need to know of each other."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+LOST_CONNECTION = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
+
+
+def is_tpu(strategy: tf.distribute.Strategy) -> bool:
+    return isinstance(strategy, tf.distribute.TPUStrategy | tf.distribute.experimental.TPUStrategy)
+
+
+def on_host(strategy: tf.distribute.Strategy) -> contextlib.AbstractContextManager:
+    """Keeps ops in this process. After connecting to a TPU pod, they would go to its first worker."""
+    return tf.device("/job:localhost/CPU:0") if is_tpu(strategy) else contextlib.nullcontext()
+
+
+class Workers:
+    """The processes of a `MultiWorkerMirroredStrategy`. Under every other strategy there is one.
+
+    With several, each method waits until all of them have called it.
+    """
+
+    def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        self._strategy, self.count, self.index = strategy, 1, 0
+        if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+            ids = strategy.experimental_local_results(
+                strategy.experimental_distribute_values_from_function(lambda on: on.replica_id_in_sync_group)
+            )
+            self.count, self.index = strategy.num_replicas_in_sync // len(ids), ids[0] // len(ids)
+
+    @property
+    def is_chief(self) -> bool:
+        return self.index == 0
+
+    def gather(self, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Returns the whole numbers of all workers, one's after the other's. Their counts may differ."""
+        numbers = np.asarray(numbers, "int64")
+        if self.count == 1:
+            return numbers
+        local = self._strategy.num_replicas_in_sync // self.count
+        values = self._strategy.experimental_distribute_values_from_function(
+            lambda on: tf.constant(numbers[:0] if on.replica_id_in_sync_group % local else numbers)
+        )
+        return self._strategy.gather(values, axis=0).numpy()
+
+    def wait_for_all(self) -> None:
+        self.gather([0])
+
+    def of_chief(self, number: int) -> int:
+        return int(self.gather([number])[0])
+
+    def batch_of_chief(self, batch: Any, spec: Any) -> Any:
+        """Returns the chief's batch, whose parts are `[rows, length]`, or None if the chief has none."""
+        if self.count == 1:
+            return batch
+        message = [np.array([batch is not None] if self.is_chief else [], "int64")]
+        for part in tf.nest.flatten(batch) if self.is_chief and batch is not None else ():
+            message += [np.array(part.shape), part.numpy().view("int32").ravel()]
+        has_batch, rest = np.split(self.gather(np.concatenate(message)), [1])
+        parts = []
+        for kind in tf.nest.flatten(spec) if has_batch[0] else ():
+            shape, values, rest = np.split(rest, [2, 2 + rest[0] * rest[1]])
+            parts.append(tf.constant(values.astype("int32").view(kind.dtype.as_numpy_dtype).reshape(shape)))
+        return tf.nest.pack_sequence_as(spec, parts) if parts else None

@@ -1,0 +1,200 @@
+"""One experiment on one device, on several, and in two worker processes that talk over loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from t5keras import checkpoint_folders
+from t5keras.cli.main import main
+from t5keras.experiments import feeds
+from t5keras.experiments.plan import make_plan
+from t5keras.experiments.yaml_files import load_experiment
+from t5keras.presets.load import open_preset
+from tests import tiny
+
+EXPERIMENT = """
+imports: [{folder}/team.py]
+model: {{vocabulary: {folder}, d_model: 8, d_ff: 8, d_kv: 4, num_heads: 2, num_layers: 1, dropout_rate: 0}}
+data: {{task: repeating, input_length: 24, target_length: 16, tokens_per_batch: 96}}
+trainer: {{steps: 12, learning_rate: 0.02, checkpoint_every: 4, log_every: 3}}
+evaluation: {{every: 12, limit: 4}}
+"""
+# Targets of 1 to 9 words leave each replica another amount of padding.
+TEAM = """
+import seqio, tensorflow as tf, t5keras
+
+def example(number):
+    words = tf.strings.reduce_join(tf.repeat("the ", number % 9 + 1))
+    return dict(inputs=tf.strings.as_string(number), targets=tf.strings.strip(words))
+
+def numbers(split, shuffle_files, seed=None):
+    return tf.data.Dataset.range(2000).map(example)
+
+source = seqio.FunctionDataSource(numbers, ["train", "validation"])
+t5keras.registry.add_task("repeating", source=source, preprocessors=[], metric_fns=[t5keras.metrics.accuracy])
+"""
+# After the job, the same processes call `fit` on a data set that each shuffles in its own way.
+WORKER = """
+import json, os, sys
+from t5keras.cli.main import main
+
+status = main(sys.argv[1:])
+if status == 0:
+    import keras, tensorflow as tf
+    from t5keras.experiments import devices
+    from tests import tiny
+
+    with devices._joined["workers"].scope():
+        model = tiny.model()
+    model.compile(keras.optimizers.SGD(0.0))
+    rows = tiny.batch(model.config, tiny.sequences(range(2, 15)), tiny.sequences(range(15, 2, -1)))
+    seed = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
+    dataset = tf.data.Dataset.from_tensor_slices(rows).shuffle(13, seed)
+    print(json.dumps(model.fit(dataset, batch_size=4, verbose=0).history))
+sys.exit(status)
+"""
+
+
+@pytest.fixture(scope="module")
+def command(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("experiment")
+    (folder / "spiece.model").write_bytes(tiny.tokenizer().model)
+    (folder / "team.py").write_text(TEAM)
+    (folder / "run.yaml").write_text(EXPERIMENT.format(folder=folder))
+    return lambda model_dir, *sets: [
+        *("train", str(folder / "run.yaml"), "--model-dir", str(model_dir)),
+        *("--set", "model.decoding.max_length=3", *sets),
+    ]
+
+
+@pytest.fixture(scope="module")
+def alone(command, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    assert main(command(folder)) == 0
+    return folder
+
+
+def assert_same_run(folder, expected):
+    ours, theirs = (
+        [*map(json.loads, (f / "metrics.jsonl").read_text().splitlines())] for f in (folder, expected)
+    )
+    assert [record.keys() - {"tokens_per_second"} for record in ours] == [
+        record.keys() - {"tokens_per_second"} for record in theirs
+    ]
+    assert ours[-1]["step"] == 12
+    assert ours[-1]["loss"] == pytest.approx(theirs[-1]["loss"], abs=1e-4)
+    assert theirs[-1]["loss"] < theirs[0]["loss"] - 0.1
+    weights = dict(open_preset(expected).tensors())
+    for name, tensor in open_preset(folder).tensors():
+        np.testing.assert_allclose(tensor, weights[name], atol=1e-4, err_msg=name)
+
+
+def start_workers(arguments, logs):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
+    cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]}
+    for each in sockets:
+        each.close()
+    processes = []
+    for index in range(2):
+        task = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        with open(logs / f"{index}.log", "w") as log:
+            options = {"env": {**os.environ, "TF_CONFIG": task}, "stdout": log, "stderr": log}
+            processes.append(subprocess.Popen([sys.executable, "-c", WORKER, *arguments], **options))
+    return processes
+
+
+def finish(processes):
+    try:
+        return [process.wait(400) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_two_workers_match_one_device_though_one_is_killed(command, alone, tmp_path):
+    folder = tmp_path / "run"
+    processes = start_workers(command(folder), tmp_path)
+    while all(each.poll() is None for each in processes) and not checkpoint_folders.steps(str(folder)):
+        time.sleep(0.005)
+    processes[1].kill()
+    assert finish(processes) == [2, -9], (tmp_path / "0.log").read_text()
+    assert "Another worker of this job has stopped" in (tmp_path / "0.log").read_text()
+
+    assert finish(start_workers(command(folder), tmp_path)) == [0, 0], (tmp_path / "0.log").read_text()
+    assert_same_run(folder, alone)
+    assert len(list((folder / "logs").iterdir())) == 2  # The chief's, of each start.
+
+    model = tiny.model()
+    rows = tiny.batch(model.config, tiny.sequences(range(2, 15)), tiny.sequences(range(15, 2, -1)))
+    each_once = float(model.compute_loss(rows, y_pred=model(rows)))
+    for log in ((tmp_path / f"{index}.log").read_text() for index in range(2)):
+        assert "Going on from step" in log
+        (history,) = (json.loads(line) for line in log.splitlines() if line.startswith('{"'))
+        assert history["loss"] == pytest.approx([each_once], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "runtimes",
+    [
+        ("{cpu_devices: 2, steps_per_execution: 5}", "{xla: true, steps_per_execution: 5, micro_batches: 2}"),
+        (
+            "{cpu_devices: 4, mesh: {batch: 2, model: 2}}",
+            "{cpu_devices: 2, mesh: {model: 2}, strategy: mirrored}",
+        ),
+    ],
+    ids=["replicas_then_xla", "placement_mesh_then_simd"],
+)
+def test_a_run_moves_from_one_runtime_to_another(command, alone, tmp_path, runtimes):
+    """A mesh draws its own first weights, so both runs start from the same preset."""
+    start = [f"model.preset={checkpoint_folders.path_of(str(alone), 4)}"] if "mesh" in runtimes[0] else []
+    if start:
+        alone = tmp_path / "alone"
+        assert main(command(alone, *start)) == 0
+    assert (
+        main(
+            command(
+                tmp_path / "run", *start, f"runtime={runtimes[0]}", "trainer.steps=6", "evaluation.tasks=[]"
+            )
+        )
+        == 0
+    )
+    assert main(command(tmp_path / "run", *start, f"runtime={runtimes[1]}")) == 0
+    assert_same_run(tmp_path / "run", alone)
+
+
+def test_sharded_sources_share_no_example(command):
+    plan = make_plan(load_experiment(command("")[1], ["runtime.shard_sources=true"]))
+    seen = []
+    for index in range(2):
+        examples = feeds.open_data(plan, (index, 2))[0].examples(None).take(1000)
+        seen += [tuple(example["inputs"]) for example in examples.as_numpy_iterator()]
+    assert len(set(seen)) == 2000
+
+
+@pytest.mark.parametrize(
+    ("sets", "tf_config", "message"),
+    [
+        (["runtime.strategy=multi_worker"], "", "needs the variable TF_CONFIG"),
+        ([], '{"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 2}}', "among them"),
+        ([], "{worker", "It is {worker"),
+        (["runtime.mesh={batch: 2, model: 2}"], "", "needs 4 devices, but there is 1"),
+        (["runtime.mesh.model=4"], "", "does not divide num_heads=2"),
+        (["runtime.mesh.model=2", "trainer.optimizer=adam"], "", "Use adafactor"),
+        (["runtime.cpu_devices=2", "runtime.micro_batches=4"], "", "micro_batches to at most 2"),
+        (["runtime.cpu_devices=5"], "", "already started with 4"),
+        (["runtime.strategy=mirrored", "--tpu", "local"], "", "must be tpu or auto"),
+    ],
+)
+def test_a_runtime_that_cannot_work_is_refused(
+    command, tmp_path, monkeypatch, capsys, sets, tf_config, message
+):
+    monkeypatch.setenv("TF_CONFIG", tf_config)
+    assert main(command(tmp_path, *sets)) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "params.yaml").exists()
