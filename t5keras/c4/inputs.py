@@ -130,7 +130,7 @@ def _is_json(path: str, file: BinaryIO, gzipped: bool) -> bool:
                 "Give the *.warc.wet.gz file of the same name."
             )
         return False
-    if gzipped and notes.faults and b"WARC/1.0\r\nWARC-Type".startswith(head):  # It broke off at once.
+    if gzipped and notes.faults and b"WARC/1.".startswith(head[:7]):  # It broke off at once.
         return False
     if re.match(rb"crawl-data/\S+\.wet\.gz", head):
         raise InputError(f"{path} is no WET file, but a list of them. Download the files that it names.")

@@ -3,6 +3,7 @@
 `gzip` stops at the first fault, though each of a WET file's records is a gzip member that stands alone.
 """
 
+import collections
 import contextlib
 import zlib
 from collections.abc import Generator, Iterator
@@ -12,7 +13,8 @@ from t5keras.c4.page import Notes
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
 
-_BLOCK = 1 << 14
+_DAMAGED = "damaged"
+_BLOCK = 1 << 13  # It can inflate a thousandfold.
 # A member's last bytes wait for its checksum. If that fails, the record that they end stays incomplete.
 _HELD_BACK = 16
 
@@ -27,6 +29,16 @@ def stretches(file: BinaryIO, notes: Notes) -> Iterator[Iterator[bytes]]:
     members = _Members(file, notes)
     while members.start is not None:
         yield members.stretch()
+
+
+def is_damaged(file: BinaryIO) -> bool:
+    """Whether gzip's checks fail somewhere, other than by a cut. The position in the file is kept."""
+    here, notes = file.tell(), Notes()
+    file.seek(0)
+    for chunks in stretches(file, notes):
+        collections.deque(chunks, maxlen=0)
+    file.seek(here)
+    return any(fault.endswith(_DAMAGED) for fault in notes.damage)
 
 
 class _Members:
@@ -63,7 +75,7 @@ class _Members:
                     for index in range(len(data)):
                         held += before.decompress(data[index : index + 1])
                 yield held[:-_HELD_BACK]
-                return "damaged", b"", 0
+                return _DAMAGED, b"", 0
             size += len(data)
             if inflater.eof:
                 yield held

@@ -5,6 +5,7 @@ whole, ends at the first fault, and hands over a record that was cut short as if
 """
 
 import base64
+import functools
 import hashlib
 import io
 import re
@@ -14,7 +15,7 @@ from typing import BinaryIO
 from warcio.statusandheaders import StatusAndHeaders, StatusAndHeadersParser
 
 from t5keras.c4.page import MAX_RECORD_BYTES, Notes, Page
-from t5keras.c4.stretches import stretches
+from t5keras.c4.stretches import is_damaged, stretches
 
 RECORD_START = re.compile(rb"WARC/1\.\d\r?\n(?=[\w-]{1,64}:)")
 
@@ -26,8 +27,9 @@ _HEADERS = StatusAndHeadersParser(["WARC/1."])
 
 
 def read_wet(file: BinaryIO, notes: Notes) -> Iterator[Page]:
-    # Some tools write a placeholder for the digest. So a file's digests count once one of them was right.
-    digests_count = False
+    # Some tools write a placeholder for the digest, or none. So digests count once one of them was right.
+    # Damage to a file that was gzipped whole garbles the headers too, and then a lacking digest is a sign.
+    had_right_digest, gzip_is_damaged = False, functools.cache(lambda: is_damaged(file))
     for chunks in stretches(file, notes):
         for headers, body in _records(_Window(chunks), notes):
             kind = headers.get_header("WARC-Type")
@@ -35,10 +37,15 @@ def read_wet(file: BinaryIO, notes: Notes) -> Iterator[Page]:
                 continue
             url, date = _url(headers), headers.get_header("WARC-Date", "")
             intact = None if body is None else _matches_digest(headers, body)
-            digests_count = digests_count or intact is True
+            had_right_digest = had_right_digest or intact is True
             if not kind or not url:
                 notes.fault(f"{_name(headers)} lacks its WARC-Type or its WARC-Target-URI")
-            elif digests_count and intact is False:
+            elif (
+                had_right_digest
+                and body is not None
+                and not intact
+                and (intact is False or gzip_is_damaged())
+            ):
                 notes.fault(f"{_name(headers)} does not match its WARC-Block-Digest")
             else:
                 yield Page(url, date, None if body is None else notes.decode(body))
