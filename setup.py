@@ -54,6 +54,7 @@ setup(
         "keras>=3.16,<4",
         # t5keras/c4/language.py overrides private methods of its detector.
         "langdetect==1.0.9",
+        "mesh-tensorflow==0.1.21",
         "numpy>=1.26",
         "protobuf>=5.28",
         "pyyaml>=6",

@@ -1,0 +1,53 @@
+"""A model's weights on the cores of a mesh."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from t5keras.config import T5Config
+from t5keras.errors import InputError
+from t5keras.mesh.cores import Cores
+from t5keras.mesh.dimensions import weight_dimensions
+from t5keras.mesh.initializers import initialize
+from t5keras.mesh.network import Network
+from t5keras.mesh.shim import Tensor
+from t5keras.mesh.variables import ShardedVariable
+from t5keras.presets.unwritten import Unwritten
+
+_DTYPES = {None: tf.float32, "float32": tf.float32, "mixed_bfloat16": tf.bfloat16}
+
+
+def compute_dtype(policy: Any) -> tf.DType:
+    name = getattr(policy, "name", policy)
+    if not isinstance(name, str | None) or name not in _DTYPES:
+        raise InputError(f"A mesh computes in float32 or mixed_bfloat16, not in {name!r}.")
+    return _DTYPES[name]
+
+
+class ShardedBackbone:
+    """What training, scoring and decoding share. Weights hold nothing until they are drawn or loaded."""
+
+    def __init__(self, config: T5Config, cores: Cores, dtype: tf.DType = tf.float32) -> None:
+        cores.layout.check(config)
+        self.config, self.cores, self.dtype = config, cores, dtype
+        self.weights = {
+            name: ShardedVariable(cores, name, weight_dimensions(cores.layout, name, shape), Unwritten())
+            for name, shape in config.weight_shapes().items()
+        }
+
+    def initialize(self, seed: int) -> None:
+        for weight in self.weights.values():
+            initialize(weight, self.config, seed)
+
+    def weights_on(self, mesh: Any) -> dict[str, Tensor]:
+        return {name: weight.on(mesh) for name, weight in self.weights.items()}
+
+    def network(self, mesh: Any) -> Network:
+        """Returns the network without dropout."""
+        return Network(self.config, self.weights_on(mesh), self.dtype)
+
+
+def fullest_core(variables: Iterable[ShardedVariable]) -> int:
+    """Returns the most bytes that one core holds of these."""
+    return int(max(sum(variable.bytes_by_core() for variable in variables)))  # type: ignore[call-overload]

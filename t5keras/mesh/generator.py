@@ -1,0 +1,183 @@
+"""Runs the searches of `decoding/` on a mesh."""
+
+import collections
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from t5keras.data.strings import pad
+from t5keras.decoding.beam import BeamSearch
+from t5keras.decoding.greedy import Greedy
+from t5keras.decoding.sampling import Sampling
+from t5keras.decoding.search import IMPOSSIBLE, Search, State
+from t5keras.inference.batching import batches_by_length
+from t5keras.mesh.backbone import ShardedBackbone
+from t5keras.mesh.cached_network import CachedNetwork, reorder
+from t5keras.mesh.dimensions import named
+from t5keras.mesh.operations import per_core, per_core_many
+from t5keras.mesh.program import Program
+from t5keras.mesh.shapes import power_of_two
+from t5keras.mesh.shim import Tensor, mtf
+from t5keras.settings import Decoding, whole_number
+
+_MAX_HYPOTHESES, _MAX_INPUT_TOKENS = 32, 8192  # For each part of a batch.
+_SHORTEST = 32
+_MOST_WASTE = 8  # A shape that was compiled is used again unless it has this many times the tokens needed.
+
+
+class _Method(NamedTuple):
+    """What a program depends on, besides the shape of its inputs."""
+
+    num_beams: int
+    max_length: int
+    samples: bool
+    top_k: int | None
+
+    def search(self, options: tf.Tensor, draws: tf.Tensor) -> Search:
+        length_penalty, temperature, top_p = tf.unstack(options)
+        if self.samples:
+            return Sampling(draws, temperature, self.top_k, top_p)
+        return Greedy() if self.num_beams == 1 else BeamSearch(self.num_beams, length_penalty)
+
+
+class Generator:
+    """Decodes in one loop on the cores. Each searches for its own rows, given the logits of all of `model`.
+
+    Args:
+        backbone: The weights.
+        num_tokens: The tokenizer's size. The embedding's spare rows, and padding, are never chosen.
+    """
+
+    def __init__(self, backbone: ShardedBackbone, num_tokens: int) -> None:
+        self._backbone, self._num_tokens, self._parts = backbone, num_tokens, backbone.cores.layout.batch
+        self._programs: dict[_Method, Program] = {}
+        self._shapes: dict[_Method, set[tuple[int, int]]] = collections.defaultdict(set)
+
+    def generate(
+        self,
+        inputs: Sequence[Sequence[int]],
+        decoding: Decoding,
+        seed: int | None = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+    ) -> list[list[int]]:
+        """Returns each input's output, which ends in EOS unless it reached `max_length`."""
+        entropy = np.random.SeedSequence(
+            None if seed is None else whole_number("seed", seed, least=0)
+        ).entropy
+        sorts = decoding.samples and (decoding.top_k, decoding.top_p) != (None, None)
+        top_k = min(decoding.top_k or self._num_tokens, self._num_tokens) if sorts else None
+        method = _Method(decoding.num_beams, decoding.max_length, decoding.samples, top_k)
+        if method not in self._programs:
+            build = functools.partial(self._build, method)
+            self._programs[method] = Program(self._backbone.cores, build, settings=["options"])
+        options = np.array(
+            [decoding.length_penalty, decoding.temperature or 1, decoding.top_p or 1], "float32"
+        )
+
+        outputs: list[list[int]] = [[] for _ in inputs]
+        limits = max(_MAX_HYPOTHESES // method.num_beams, 1) * self._parts, _MAX_INPUT_TOKENS * self._parts
+        for batch in batches_by_length([len(ids) for ids in inputs], *limits, batch_size, verbose):
+            rows, length = self._shape(method, len(batch), len(inputs[batch[0]]))
+            filled = batch + batch[-1:] * (rows - len(batch))  # Copies end when their original does.
+            draws = np.zeros((rows, method.max_length), "float32")
+            for row, index in enumerate(filled if method.samples else ()):
+                stream = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[index]))
+                draws[row] = 1 - stream.random(method.max_length)
+            arrays = self._lay_out([inputs[index] for index in filled], length)
+            tokens = self._programs[method]({**arrays, "draws": draws, "options": options})["output"].numpy()
+            for index, ids in zip(batch, tokens, strict=False):
+                outputs[index] = ids[ids > 0].tolist()
+        return outputs
+
+    def _shape(self, method: _Method, count: int, longest: int) -> tuple[int, int]:
+        longest += not self._backbone.config.has_encoder
+        fresh = power_of_two(count / self._parts) * self._parts, power_of_two(max(longest, _SHORTEST))
+        usable = [
+            (rows, length)
+            for rows, length in self._shapes[method]
+            if rows >= count and length >= longest and rows * length <= _MOST_WASTE * fresh[0] * fresh[1]
+        ]
+        shape = min(usable, default=fresh)
+        self._shapes[method].add(shape)
+        return shape
+
+    def _lay_out(self, inputs: Sequence[Sequence[int]], length: int) -> dict[str, np.ndarray]:
+        if self._backbone.config.has_encoder:
+            tokens = pad(inputs, length)
+            return {"input_tokens": tokens, "input_real": np.sign(tokens)}
+        backwards = [[*ids[::-1], 0] for ids in inputs]
+        real = pad([[1] * len(ids) for ids in backwards], length)
+        return {"input_tokens": pad(backwards, length)[:, ::-1], "input_real": real[:, ::-1]}
+
+    def _build(self, method: _Method, mesh: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        settings, batch = [inputs["options"], inputs["draws"]], inputs["draws"].shape[0]
+        beams, steps = named(beams=method.num_beams, steps=method.max_length)
+        network = CachedNetwork(
+            self._backbone.network(mesh),
+            inputs["input_tokens"],
+            inputs["input_real"],
+            beams,
+            method.max_length,
+        )
+        described = _describe_state(method, batch, beams, steps)
+
+        def start(options: tf.Tensor, draws: tf.Tensor, tokens: tf.Tensor) -> list[tf.Tensor]:
+            state = method.search(options, draws).start(tokens, method.max_length)
+            return [state[name] for name in described]
+
+        def advance(options: Any, draws: Any, step: Any, logits: Any, *values: tf.Tensor) -> list[tf.Tensor]:
+            ids = tf.range(logits.shape[-1])
+            banned = tf.where((ids > 0) & (ids < self._num_tokens), 0.0, IMPOSSIBLE)
+            log_probs = tf.nn.log_softmax(tf.reshape(logits, [-1, logits.shape[-1]])) + banned
+            state: State = dict(zip(described, values, strict=True))
+            state, parents = method.search(options, draws).advance(state, log_probs, step)
+            parents = state["tokens"] if parents is None else tf.reshape(parents, logits.shape[:2])
+            return [parents, *(state[name] for name in described)]
+
+        def one_step(*flat: Tensor) -> list[Tensor]:
+            step, _, state, cache = tf.nest.pack_sequence_as(first, flat)
+            logits, cache = network.step(state["tokens"], step, cache)
+            logits = mtf.rename_dimension(logits, "vocab", "whole_vocab")  # Gathers them across `model`.
+            parents, *values = per_core_many(
+                advance,
+                [*settings, step, logits, *(state[name] for name in described)],
+                [described["tokens"], *described.values()],
+            )
+            state = dict(zip(described, values, strict=True))
+            still_open = per_core(
+                lambda done: tf.reduce_sum(tf.cast(~done, tf.float32)), [state["done"]], [], tf.float32
+            )
+            cache = reorder(cache, parents) if method.num_beams > 1 else cache
+            # The product forces the sum across `batch`, which the loop would put off until it ends.
+            return tf.nest.flatten((step + 1, still_open * 1.0, state, cache))
+
+        def goes_on(step: Tensor, still_open: Tensor, *_: Tensor) -> Tensor:
+            return per_core(
+                lambda step, rows: (step < method.max_length) & (rows > 0), [step, still_open], dtype=tf.bool
+            )
+
+        values = per_core_many(start, [*settings, network.first_tokens], list(described.values()))
+        step, still_open = mtf.zeros(mesh, [], tf.int32), mtf.ones(mesh, [], tf.float32)
+        first = step, still_open, dict(zip(described, values, strict=True)), network.first_cache
+        last = mtf.while_loop(goes_on, one_step, tf.nest.flatten(first), parallel_iterations=1)
+        return {"output": tf.nest.pack_sequence_as(first, last)[2]["output"]}
+
+
+def _describe_state(method: _Method, batch: Any, beams: Any, steps: Any) -> dict[str, tuple[list, tf.DType]]:
+    """Returns the dimensions and dtype of each entry in the search's state."""
+    described = {
+        "tokens": ([batch, beams], tf.int32),
+        "output": ([batch, steps], tf.int32),
+        "score": ([batch], tf.float32),
+        "done": ([batch], tf.bool),
+    }
+    if method.samples:
+        described["draws"] = [batch, steps], tf.float32
+    if method.num_beams > 1:
+        described["beams"] = [batch, beams, steps], tf.int32
+        described["beam_log_probs"] = [batch, beams], tf.float32
+    return described

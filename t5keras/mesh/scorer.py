@@ -1,0 +1,85 @@
+"""The forward pass on a mesh: logits, losses and the scores of given targets."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from t5keras.data import features
+from t5keras.data.strings import pad
+from t5keras.errors import InputError
+from t5keras.inference.batching import batches_by_length
+from t5keras.mesh.backbone import ShardedBackbone
+from t5keras.mesh.loss import Objective, token_losses
+from t5keras.mesh.program import Program
+from t5keras.mesh.shapes import Arrays, Shapes, as_arrays, pad_rows, round_up
+from t5keras.mesh.shim import Tensor
+
+_MAX_ROWS, _MAX_TOKENS = 64, 2048  # For each part of a batch.
+
+Ids = Sequence[Sequence[int]]
+
+
+class Scorer:
+    """Runs the network without dropout, `micro_batches` parts of a batch one after the other."""
+
+    def __init__(self, backbone: ShardedBackbone, micro_batches: int = 1) -> None:
+        self._backbone, self._micro_batches, self._layout = backbone, micro_batches, backbone.cores.layout
+        self._test_shapes = Shapes(self._layout.batch * micro_batches)
+        self._score_shapes = Shapes(self._layout.batch)
+        self._programs: dict[Objective, Program] = {}
+        self._logits = Program(backbone.cores, lambda mesh, batch: {"logits": backbone.network(mesh)(batch)})
+
+    def logits(self, batch: Arrays) -> Any:
+        rows = len(batch["decoder_input_tokens"])
+        return self._logits(pad_rows(batch, round_up(rows, self._layout.batch)))["logits"][:rows]
+
+    def test(self, batch: Arrays, objective: Objective, keep_lengths: bool = False) -> dict[str, float]:
+        """Returns the mean `loss` and `accuracy` over the batch's target tokens."""
+        batch = self._test_shapes.lay_out(batch, keep_lengths)
+        parts = {name: np.split(values, self._micro_batches) for name, values in batch.items()}
+        results = [
+            self._by_token(objective)({name: values[index] for name, values in parts.items()})
+            for index in range(self._micro_batches)
+        ]
+        weights = batch["decoder_loss_weights"].astype("float64")
+        return {
+            name: (np.concatenate([part[name] for part in results]) * weights).sum() / (weights.sum() or 1.0)
+            for name in results[0]
+        }
+
+    def score(self, inputs: Ids, targets: Ids, batch_size: int | None, verbose: int | str) -> np.ndarray:
+        """Returns the summed log-likelihood of each pair's target."""
+        if len(inputs) != len(targets):
+            raise InputError(f"There are {len(inputs):,} inputs but {len(targets):,} targets.")
+        config, scores = self._backbone.config, np.zeros(len(inputs))
+        costs = [len(x) + len(y) for x, y in zip(inputs, targets, strict=True)]
+        limits = (limit * self._layout.batch for limit in (_MAX_ROWS, _MAX_TOKENS))
+        for indices in batches_by_length(costs, next(limits), next(limits), batch_size, verbose):
+            x, y = (pad([side[index] for index in indices], 1) for side in (inputs, targets))
+            batch = as_arrays(config, features.from_pairs(config, x, y))
+            batch["decoder_pair"] = np.sign(batch["decoder_segment_ids"]) * np.array(indices)[:, None]
+            batch = self._score_shapes.lay_out(batch)
+            pairs = batch.pop("decoder_pair")
+            losses = self._by_token(Objective())(batch)["loss"].numpy()
+            np.subtract.at(scores, pairs, losses * batch["decoder_loss_weights"])
+        return scores.astype("float32")
+
+    def score_each(self, inputs: Ids, targets: Ids, batch_size: int | None, verbose: int | str) -> np.ndarray:
+        """Returns `[inputs, targets]`."""
+        pairs = [ids for ids in inputs for _ in targets], [*targets] * len(inputs)
+        scores = self.score(*pairs, batch_size and batch_size * len(targets), verbose)
+        return scores.reshape(len(inputs), len(targets))
+
+    def _by_token(self, objective: Objective) -> Program:
+        if objective not in self._programs:
+            self._programs[objective] = Program(
+                self._backbone.cores, functools.partial(self._build, objective)
+            )
+        return self._programs[objective]
+
+    def _build(self, objective: Objective, mesh: Any, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        logits = self._backbone.network(mesh)(batch)
+        loss, is_right = token_losses(logits, batch["decoder_target_tokens"], objective, self._layout.model)
+        return {"loss": loss, "accuracy": is_right}

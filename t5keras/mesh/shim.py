@@ -1,0 +1,43 @@
+"""Imports mesh-tensorflow 0.1.21, which needs two names that TensorFlow 2.16 took away.
+
+Stand-ins exist only while it imports. What the import itself does stays: it defines two absl flags,
+`fold_xy` and `logical_cores_per_chip`, and registers a tensor conversion for a class of its own.
+"""
+
+import contextlib
+import importlib
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+
+@contextlib.contextmanager
+def _lent(module: types.ModuleType, name: str, value: Any) -> Iterator[None]:
+    if name in vars(module):
+        yield
+        return
+    vars(module)[name] = value
+    try:
+        yield
+    finally:
+        del vars(module)[name]
+
+
+def _import() -> Any:
+    v1 = importlib.import_module("tensorflow.compat.v1")
+    ops = importlib.import_module("tensorflow.python.framework.ops")
+    estimator = types.SimpleNamespace(
+        CheckpointSaverListener=v1.train.CheckpointSaverListener, SessionRunHook=v1.train.SessionRunHook
+    )
+    with (
+        _lent(v1, "estimator", estimator),
+        _lent(ops, "register_tensor_conversion_function", tf.register_tensor_conversion_function),
+    ):
+        return importlib.import_module("mesh_tensorflow")
+
+
+mtf: Any = _import()
+
+Tensor = Any  # An `mtf.Tensor`: a node of the mesh's graph, with named dimensions.

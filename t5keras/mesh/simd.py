@@ -1,0 +1,139 @@
+"""The SIMD mesh, which serves TPUs: every core runs one and the same program, as a replica of a strategy."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from t5keras.errors import InputError
+from t5keras.mesh.cores import Lower, Slices, Storage
+from t5keras.mesh.dimensions import mesh_shape_and_rules
+from t5keras.mesh.layout import Layout
+from t5keras.mesh.shim import mtf
+from t5keras.workers import is_tpu
+
+# Collective ops find each other by keys that hold for the whole process. TensorFlow counts its own from 1.
+_keys = itertools.count(2**24)
+_group_keys: dict[tuple[str, ...], int] = collections.defaultdict(_keys.__next__)
+
+
+class TpuMesh(mtf.simd_mesh_impl.SimdMeshImpl):
+    """Mesh TensorFlow's SIMD mesh, for a core whose number the strategy supplies.
+
+    Args:
+        layout: The mesh.
+        core: This core's number.
+        xla_ids: The number by which XLA knows each core.
+    """
+
+    def __init__(self, layout: Layout, core: tf.Tensor, xla_ids: Sequence[int] | None = None) -> None:
+        super().__init__(*mesh_shape_and_rules(layout), logical_to_physical=xla_ids)
+        self._pnum_tensor = core
+
+
+class _CollectiveMesh(TpuMesh):
+    """The same off a TPU, where a collective op takes the place of `CrossReplicaSum`.
+
+    Args:
+        devices: Each core's device.
+        token: A variable of this core. Its collectives wait for each other by it, and not for another core's.
+        instances: The key of each collective in the step. All cores share it.
+    """
+
+    def __init__(
+        self, layout: Layout, core: Any, devices: Sequence[str], token: tf.Variable, instances: dict[int, int]
+    ) -> None:
+        super().__init__(layout, core)
+        self._core, self._core_devices = int(tf.get_static_value(core)), devices
+        self._token, self._instances, self._count = token, instances, itertools.count()
+
+    def allreduce(self, x: Any, mesh_axes: list[int], reduction_fn_string: str) -> Any:
+        if not mesh_axes or reduction_fn_string != "SUM":  # The base class makes the others out of sums.
+            return super().allreduce(x, mesh_axes, reduction_fn_string)
+        group = next(group for group in self._create_group_assignment(mesh_axes) if self._core in group)
+        part = x.to_laid_out_tensor().one_slice
+        group_key = _group_keys[tuple(self._core_devices[core] for core in group)]
+        keys = tf.constant([len(group), group_key, self._instances[next(self._count)]])
+        total = _sum_in_group(tf.cast(part, tf.float32), keys, self._token)
+        return self.LaidOutTensor([tf.cast(total, part.dtype)])
+
+
+# A collective also matches by the loop that it is in, and each replica has its own. A call hides the loop.
+@tf.function(autograph=False, experimental_attributes={"_noinline": True})
+def _sum_in_group(part: tf.Tensor, keys: tf.Tensor, token: tf.Variable) -> tf.Tensor:
+    size, group, instance = tf.unstack(keys)
+    return tf.raw_ops.CollectiveReduceV2(
+        input=part,
+        group_size=size,
+        group_key=group,
+        instance_key=instance,
+        ordering_token=[token.handle],
+        merge_op="Add",
+        final_op="Id",
+    )
+
+
+class ReplicaCores:
+    """Takes each replica of a `TPUStrategy`, or of a `MirroredStrategy`, for a core."""
+
+    def __init__(self, layout: Layout, strategy: tf.distribute.Strategy) -> None:
+        if not (is_tpu(strategy) or isinstance(strategy, tf.distribute.MirroredStrategy)):
+            raise InputError(
+                f"A mesh runs under a TPUStrategy or a MirroredStrategy, not a {type(strategy).__name__}. "
+                "For the CPUs or GPUs of several machines, leave the strategy out and name their devices."
+            )
+        if (replicas := strategy.num_replicas_in_sync) != layout.size:
+            model = next(
+                size for size in range(layout.model, 0, -1) if not (replicas % size or layout.model % size)
+            )
+            raise InputError(
+                f"The mesh {layout} has {layout.size} cores, but the strategy has {replicas}. "
+                f"Use a mesh of {replicas}, such as {Layout(replicas // model, model)}."
+            )
+        self.layout, self._strategy, self.uses_xla = layout, strategy, is_tpu(strategy)
+        if self.uses_xla:
+            self._xla_ids = xla_replica_ids(strategy)
+        else:
+            self._tokens = self.allocate("collective_order", lambda: tf.zeros([])).by_core
+
+    def allocate(self, name: str, initial_value: Callable[[], tf.Tensor]) -> Storage:
+        with self._strategy.scope():  # Of the kinds of variable, only this one lets replicas differ.
+            variable = tf.Variable(
+                initial_value, trainable=False, name=name, synchronization=tf.VariableSynchronization.ON_READ
+            )
+        return Storage(variable.values, [variable])
+
+    def run(self, lower: Lower, inputs: Slices) -> Slices:
+        instances: dict[int, int] = collections.defaultdict(_keys.__next__)
+
+        def replica(own: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            mesh = self._mesh(tf.distribute.get_replica_context().replica_id_in_sync_group, instances)
+            outputs = lower(mesh, {name: [part] for name, part in own.items()})
+            return {name: part for name, (part,) in outputs.items()}
+
+        def of_replica(context: Any) -> dict[str, tf.Tensor]:
+            return {name: parts[context.replica_id_in_sync_group] for name, parts in inputs.items()}
+
+        strategy = self._strategy
+        static = tf.distribute.RunOptions(experimental_enable_dynamic_batch_size=False)
+        outputs = strategy.run(
+            replica, (strategy.experimental_distribute_values_from_function(of_replica),), options=static
+        )
+        return {name: list(strategy.experimental_local_results(value)) for name, value in outputs.items()}
+
+    def _mesh(self, core: tf.Tensor, instances: dict[int, int]) -> TpuMesh:
+        if self.uses_xla:
+            return TpuMesh(self.layout, core, self._xla_ids)
+        token = self._tokens[int(tf.get_static_value(core))]
+        return _CollectiveMesh(self.layout, core, self._strategy.extended.worker_devices, token, instances)
+
+
+def xla_replica_ids(strategy: tf.distribute.Strategy) -> list[int]:
+    """Asks each replica for its number in XLA, which a `TPUStrategy` does not promise to be its own."""
+    from tensorflow.compiler.tf2xla.python import xla
+
+    ids = tf.function(functools.partial(strategy.run, xla.replica_id), autograph=False)()
+    return [int(number) for number in strategy.experimental_local_results(ids)]

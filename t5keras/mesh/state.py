@@ -1,0 +1,57 @@
+"""What decides a mesh's next update besides its weights, in files that know nothing of the mesh."""
+
+import json
+import os
+
+from t5keras import hub, storage
+from t5keras.errors import InputError
+from t5keras.mesh.trainer import Trainer
+from t5keras.presets import tensor_file
+
+FORMAT_VERSION = 1
+STATE_FILE = "mesh_state.json"
+MOMENTS_FILE = "mesh_moments.safetensors"
+
+
+def save_state(folder: storage.Path, trainer: Trainer) -> None:
+    folder, moments = os.path.expanduser(folder), trainer.sharded_optimizer.variables
+    storage.make_folder(folder)
+    path = os.path.join(folder, STATE_FILE)
+    if storage.is_file(path):  # It is written last, so that it never stands beside another step's moments.
+        storage.remove(path)
+    with storage.replace_file(os.path.join(folder, MOMENTS_FILE)) as file:
+        shapes = {name: moment.shape for name, moment in moments.items()}
+        tensor_file.write(file, shapes, lambda name: moments[name].numpy())
+    step = int(trainer.optimizer.iterations.numpy())
+    state = {"format_version": FORMAT_VERSION, "step": step, "dropout_seed": trainer.seed}
+    storage.write_bytes(path, json.dumps(state).encode())
+
+
+def load_state(folder: storage.Path, trainer: Trainer) -> None:
+    """Checks all of the state before it changes any."""
+    path, moments_path = (
+        os.path.join(os.path.expanduser(folder), name) for name in (STATE_FILE, MOMENTS_FILE)
+    )
+    for needed in (path, moments_path):
+        if not storage.is_file(needed):
+            raise InputError(
+                f"{needed} is missing, so no mesh saved its training state there. "
+                "To start anew from the folder's weights, load it as a preset only."
+            )
+    state = hub.read_json(path)
+    if state.get("format_version") != FORMAT_VERSION:
+        raise InputError(f"{path} is not in format {FORMAT_VERSION}. If a newer t5keras wrote it, upgrade.")
+    if any(type(state.get(name)) is not int or state[name] < 0 for name in ("step", "dropout_seed")):
+        raise InputError(f"{path} is damaged: step and dropout_seed must be whole numbers. Copy it again.")
+    entries, moments = tensor_file.read_header(moments_path), trainer.sharded_optimizer.variables
+    for name in sorted(entries.keys() | moments.keys()):
+        if name not in entries or name not in moments or entries[name].shape != moments[name].shape:
+            raise InputError(
+                f"{moments_path} does not fit this model and optimizer, first at {name}. "
+                "Use the same config, and the same beta_1 and min_size_to_factor."
+            )
+        entries[name].check()
+    for name, moment in moments.items():
+        moment.assign(entries[name].read())
+    trainer.optimizer.iterations.assign(state["step"])
+    trainer.seed = state["dropout_seed"]
