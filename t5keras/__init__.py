@@ -22,9 +22,11 @@ if TYPE_CHECKING:
     from t5keras import sources as sources
     from t5keras.config import T5Config as T5Config
     from t5keras.encoder import T5Encoder as T5Encoder
+    from t5keras.ensemble import Ensemble as Ensemble
     from t5keras.errors import DataWarning as DataWarning
     from t5keras.errors import InputError as InputError
     from t5keras.evaluation.callback import TaskEvaluation as TaskEvaluation
+    from t5keras.mesh_t5 import MeshT5 as MeshT5
     from t5keras.registry import get_task as get_task
     from t5keras.sources.data_dir import set_data_dir as set_data_dir
     from t5keras.t5 import T5 as T5
@@ -33,13 +35,17 @@ if TYPE_CHECKING:
     from t5keras.training.loss import CrossEntropy as CrossEntropy
     from t5keras.training.schedules import InverseSquareRoot as InverseSquareRoot
     from t5keras.training.schedules import WarmupConstant as WarmupConstant
+    from t5keras.training.unfreezing import GradualUnfreezing as GradualUnfreezing
 
 _MODULES = {
     "Adafactor": "training.adafactor",
     "CrossEntropy": "training.loss",
     "DataWarning": "errors",
+    "Ensemble": "ensemble",
+    "GradualUnfreezing": "training.unfreezing",
     "InputError": "errors",
     "InverseSquareRoot": "training.schedules",
+    "MeshT5": "mesh_t5",
     "T5": "t5",
     "T5Config": "config",
     "T5Encoder": "encoder",

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from t5keras import config_json, hub, storage
 from t5keras.errors import InputError
@@ -10,6 +10,7 @@ from t5keras.manifest import read_manifest
 
 ARCHITECTURES = ("encoder_decoder", "shared", "language_model", "prefix_lm")
 FEED_FORWARDS = ("relu", "gated_gelu")
+LORA_TARGETS = ("query", "key", "value", "output", "feed_forward")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,10 @@ class T5Config:
         num_buckets: Buckets of the relative position bias.
         max_distance: The distance from which all positions share one bucket.
         norm_epsilon: Added to the mean square in each norm.
+        adapter_size: If set, an adapter of this inner size follows each feed-forward layer.
+        lora_rank: If set, the kernels of `lora_targets` have a change of this rank.
+        lora_targets: Some of `query`, `key`, `value`, `output` and `feed_forward`; by default, with a
+            rank, `query` and `value`.
     """
 
     vocab_size: int = 32128
@@ -54,13 +59,17 @@ class T5Config:
     num_buckets: int = 32
     max_distance: int = 128
     norm_epsilon: float = 1e-6
+    adapter_size: int | None = None
+    lora_rank: int | None = None
+    lora_targets: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if self.num_decoder_layers is None:
             object.__setattr__(self, "num_decoder_layers", self.num_layers)
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if field.type is int and (type(value) is not int or value < 1):
+            counts = field.type is int or (field.type == int | None and value is not None)
+            if counts and (type(value) is not int or value < 1):
                 raise InputError(f"{field.name} must be a whole number above 0, not {value!r}.")
             if field.type is float and (not isinstance(value, int | float) or not 0 <= value < 1):
                 raise InputError(f"{field.name} must be a number from 0 to below 1, not {value!r}.")
@@ -76,6 +85,19 @@ class T5Config:
                 f"The {self.architecture} architecture has one stack, of num_layers={self.num_layers} "
                 f"blocks, so num_decoder_layers cannot be {self.num_decoder_layers}."
             )
+        self._settle_lora_targets()
+
+    def _settle_lora_targets(self) -> None:
+        targets = ("query", "value") if self.lora_rank and self.lora_targets is None else self.lora_targets
+        if targets is None:
+            return
+        if not self.lora_rank:
+            raise InputError("lora_targets needs a lora_rank.")
+        if isinstance(targets, str) or not targets or not all(name in LORA_TARGETS for name in targets):
+            raise InputError(
+                f"LoRA's targets are a list of some of {', '.join(LORA_TARGETS)}, not {targets!r}."
+            )
+        object.__setattr__(self, "lora_targets", tuple(name for name in LORA_TARGETS if name in targets))
 
     @classmethod
     def from_preset(cls, preset: storage.Path) -> "T5Config":
@@ -100,9 +122,29 @@ class T5Config:
     def num_parameters(self) -> int:
         return sum(math.prod(shape) for shape in self.weight_shapes().values())
 
+    @property
+    def additions(self) -> dict[str, object]:
+        """The fields of adapters and LoRA that are set."""
+        names = ("adapter_size", "lora_rank", "lora_targets")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def without_lora(self) -> "T5Config":
+        return self.replace(lora_rank=None, lora_targets=None)
+
+    def can_start_from(self, saved: "T5Config") -> bool:
+        """Whether this is the shape of `saved`, but for adapters and LoRA that it lacks."""
+        plain = self.without_lora().replace(adapter_size=saved.adapter_size and self.adapter_size)
+        return plain.weight_shapes() == saved.weight_shapes()
+
     def trains(self, name: str) -> bool:
-        """Whether the weight of this name is trained."""
-        return True
+        """With LoRA only it trains, and with adapters only they and the norms."""
+        return not self.additions or is_added(name) or bool(self.adapter_size and name.endswith("/scale"))
+
+    def has_lora(self, name: str) -> bool:
+        """Whether the projection of a name such as `self_attention/query` has LoRA."""
+        sublayer, projection = name.split("/")[-2:]
+        target = projection if sublayer.endswith("attention") else sublayer
+        return target in (self.lora_targets or ())
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """Returns each weight's name and shape, without allocating any. Kernels are `[outputs, inputs]`.
@@ -115,6 +157,11 @@ class T5Config:
         shapes.update(self._stack_shapes("decoder", self.num_decoder_layers, self.has_encoder))
         if not self.tie_embeddings:
             shapes["output/kernel"] = (self.vocab_size, self.d_model)
+        for name, shape in list(shapes.items()):
+            layer = name.removesuffix("/kernel")
+            if layer != name and "/block_" in name and self.has_lora(layer):
+                rank = self.lora_rank or 0
+                shapes |= {f"{layer}/lora_a": (rank, shape[1]), f"{layer}/lora_b": (shape[0], rank)}
         return shapes
 
     def _stack_shapes(
@@ -133,7 +180,15 @@ class T5Config:
                 yield f"{block}/feed_forward/gate/kernel", (self.d_ff, d_model)  # GELU acts on this one.
             yield f"{block}/feed_forward/input/kernel", (self.d_ff, d_model)
             yield f"{block}/feed_forward/output/kernel", (d_model, self.d_ff)
+            if self.adapter_size:
+                yield f"{block}/adapter/input/kernel", (self.adapter_size, d_model)
+                yield f"{block}/adapter/output/kernel", (d_model, self.adapter_size)
         yield f"{stack}/final_norm/scale", (d_model,)
+
+
+def is_added(name: str) -> bool:
+    """Whether a weight belongs to an adapter or to LoRA."""
+    return name.endswith(("/lora_a", "/lora_b", "/adapter/input/kernel", "/adapter/output/kernel"))
 
 
 def read_config(source: hub.Source) -> T5Config:

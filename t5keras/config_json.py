@@ -24,15 +24,16 @@ TOKEN_IDS = {"pad_token_id": 0, "eos_token_id": 1, "decoder_start_token_id": 0}
 # Marks a model that Transformers cannot represent. Its Auto classes refuse an unknown `model_type`, but
 # its T5 classes only warn of one; those refuse an unknown `feed_forward_proj`.
 _OURS = "t5keras"
+_OWN_KEYS = ("architecture", "adapter_size")
 
 
 def to_json(fields: Mapping[str, Any]) -> dict[str, Any]:
     values = {key: fields[field] for field, key in _KEYS.items()}
     values |= TOKEN_IDS | {"tie_word_embeddings": fields["tie_embeddings"]}
     kind, _ = _FEED_FORWARDS[fields["feed_forward"]]
-    if fields["architecture"] != "encoder_decoder":
+    if fields["architecture"] != "encoder_decoder" or fields["adapter_size"]:
         marks = {"model_type": _OURS, "feed_forward_proj": f"{_OURS}-{kind}"}
-        return values | marks | {"architecture": fields["architecture"]}
+        return values | marks | {name: fields[name] for name in _OWN_KEYS}
     return values | {
         "model_type": "t5",
         "architectures": ["T5ForConditionalGeneration"],
@@ -51,7 +52,7 @@ def from_json(values: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(f"{key} is {values[key]!r}, and T5 needs {expected}.")
     fields = {field: values[key] for field, key in _KEYS.items() if key in values}
     if model_type == _OURS:
-        fields["architecture"] = values.get("architecture")
+        fields |= {name: values.get(name) for name in _OWN_KEYS}
     return fields | {"feed_forward": _feed_forward(values), "tie_embeddings": _is_tied(values)}
 
 

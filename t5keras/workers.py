@@ -1,7 +1,8 @@
 """What the processes of one job need to know of each other."""
 
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,13 +41,7 @@ class Workers:
     def gather(self, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
         """Returns the whole numbers of all workers, one's after the other's. Their counts may differ."""
         numbers = np.asarray(numbers, "int64")
-        if self.count == 1:
-            return numbers
-        local = self._strategy.num_replicas_in_sync // self.count
-        values = self._strategy.experimental_distribute_values_from_function(
-            lambda on: tf.constant(numbers[:0] if on.replica_id_in_sync_group % local else numbers)
-        )
-        return self._strategy.gather(values, axis=0).numpy()
+        return numbers if self.count == 1 else _gatherer(self._strategy, self.count)(numbers).numpy()
 
     def wait_for_all(self) -> None:
         self.gather([0])
@@ -67,3 +62,18 @@ class Workers:
             shape, values, rest = np.split(rest, [2, 2 + rest[0] * rest[1]])
             parts.append(tf.constant(values.astype("int32").view(kind.dtype.as_numpy_dtype).reshape(shape)))
         return tf.nest.pack_sequence_as(spec, parts) if parts else None
+
+
+@functools.cache
+def _gatherer(strategy: tf.distribute.Strategy, workers: int) -> Callable:
+    """Called eagerly, TensorFlow 2.22's `gather` traces a new function each time."""
+    local = strategy.num_replicas_in_sync // workers
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False)
+    def gather(numbers: tf.Tensor) -> tf.Tensor:
+        values = strategy.experimental_distribute_values_from_function(
+            lambda on: numbers[:0] if on.replica_id_in_sync_group % local else numbers
+        )
+        return strategy.gather(values, axis=0)
+
+    return gather

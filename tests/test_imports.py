@@ -17,7 +17,7 @@ ROWS = [
     {"__init__", "__main__", "cli", "tasks", "configs"},
     {"experiments"},
     {"evaluation"},
-    {"t5", "encoder"},
+    {"t5", "encoder", "ensemble", "mesh_t5"},
     {"export", "mesh"},
     {"training", "inference"},
     {"declarations"},

@@ -13,6 +13,7 @@ from typing import Any
 
 from t5keras import storage
 from t5keras.cli.file_options import add_file_options, chosen_template
+from t5keras.cli.model_options import add_model_options, load_model
 from t5keras.cli.task_options import add_task_options, apply_task_options
 from t5keras.data.files import open_output, read_examples
 from t5keras.data.files.source import extension
@@ -33,7 +34,7 @@ _TABLES = (".csv", ".tsv", ".json", ".xlsx", ".xls", ".parquet")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", required=True, metavar="M", help="a preset such as t5-small, hf://owner/name, or a folder")
+    add_model_options(parser)
     add("--file", metavar="FILE", help="inputs and targets in CSV, TSV, JSON Lines, Parquet or .xlsx")
     add("--metric", metavar="A,B", help=f"for --file: {', '.join(TEXT_METRICS)} (default: exact_match)")
     add("--limit", type=int, metavar="N", help="only the first N examples of each task (default: all)")
@@ -117,9 +118,7 @@ def _predictions_file(path: str | None) -> contextlib.AbstractContextManager[Any
 
 
 def _load(args: argparse.Namespace) -> Any:
-    from t5keras import T5
-
-    model = T5.from_preset(args.model, dtype=args.dtype)
+    model = load_model(args)
     if args.input_length is not None:
         model.input_length = args.input_length
     return model

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from t5keras.cli.file_options import add_file_options, chosen_template
+from t5keras.cli.model_options import add_model_options, load_model
 from t5keras.data.files import ColumnError, Example, can_reread, open_output, read_examples
 from t5keras.errors import DataWarning, InputError
 from t5keras.settings import Decoding, whole_number
@@ -24,7 +25,7 @@ _DECODING = ("max_length", "num_beams", "length_penalty", "temperature", "top_k"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("text", nargs="*", metavar="TEXT", help="the inputs (default: --input, or else standard input)")
-    add("--model", required=True, metavar="M", help="a preset such as t5-small, hf://owner/name, or a folder")
+    add_model_options(parser)
     add("--input", metavar="FILE", help="text with one input a line, or CSV, TSV, JSON Lines, Parquet, .xlsx")
     add("--output", default="-", metavar="FILE", help=".txt, .csv, .tsv or .jsonl (default: standard output)")
     add("--labels", metavar="A,B", help="choose among these, and give the label and its probability")
@@ -155,9 +156,7 @@ def _count(args: argparse.Namespace, template: Template | None) -> int | None:
 
 
 def _load(args: argparse.Namespace, template: Template | None) -> Any:
-    from t5keras import T5
-
-    model = T5.from_preset(args.model, dtype=args.dtype)
+    model = load_model(args)
     if template:
         model.template = template.text
     return model

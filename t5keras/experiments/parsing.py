@@ -5,7 +5,7 @@ import math
 import operator
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from t5keras.config import T5Config
@@ -23,10 +23,11 @@ _NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: 
 
 def parse(values: Any) -> Experiment:
     """Returns the experiment that nested dicts describe. A key that is null counts as not given."""
-    return _section(Experiment, values, "")
+    return parse_section(Experiment, values, "")
 
 
-def _section(cls: Any, values: Any, prefix: str) -> Any:
+def parse_section(cls: Any, values: Any, prefix: str) -> Any:
+    """Returns the dataclass `cls`. Errors put `prefix` before a key."""
     if not isinstance(values, Mapping):
         raise InputError(
             f"{prefix.rstrip('.') or 'An experiment'} must be a mapping of keys, not {values!r:.60}."
@@ -42,7 +43,7 @@ def _section(cls: Any, values: Any, prefix: str) -> Any:
             parsed[name] = _value(known[name], value, prefix + name)
     for name, field in fields.items():
         if dataclasses.is_dataclass(field.type) and name not in parsed:
-            parsed[name] = _section(field.type, {}, f"{name}.")
+            parsed[name] = parse_section(field.type, {}, f"{name}.")
     if shape_fields:
         parsed["shape"] = {name: parsed.pop(name) for name in shape_fields if name in parsed}
     return cls(**parsed)
@@ -57,7 +58,7 @@ def _hint(name: str, known: list[str], prefix: str) -> str:
 
 def _value(field: dataclasses.Field, value: Any, key: str) -> Any:
     if dataclasses.is_dataclass(field.type):
-        return _section(field.type, value, f"{key}.")
+        return parse_section(field.type, value, f"{key}.")
     kinds = typing.get_args(field.type) if _is_union(field.type) else (field.type,)
     if int in kinds and isinstance(value, float) and value.is_integer():
         value = int(value)  # As in `steps: 1e6`.
@@ -80,7 +81,7 @@ def _fits(kind: Any, value: Any) -> bool:
         return any(_fits(part, value) for part in parts)
     if origin is Literal:
         return value in parts
-    if origin is list:
+    if origin in (list, Sequence):
         return isinstance(value, list) and all(_fits(parts[0], item) for item in value)
     if origin is dict:
         return isinstance(value, dict) and all(
@@ -97,4 +98,4 @@ def _describe(kind: Any) -> str:
         return f"one of {', '.join(parts)}"
     if origin is dict:
         return "a mapping" if parts[1] is Any else f"a mapping of names to {_describe(parts[1])} each"
-    return "a list of texts" if origin is list else _NAMES[kind]
+    return "a list of texts" if origin in (list, Sequence) else _NAMES[kind]

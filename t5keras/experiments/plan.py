@@ -85,6 +85,7 @@ def outline(experiment: Experiment) -> tuple[T5Config, dict[str, int]]:
         target_length = objectives.target_length(str(data.objective), input_length, **data.objective_options)
     lengths = {"input_length": input_length, "target_length": data.target_length or target_length}
     _check_batches(experiment, config, lengths)
+    _check_method(experiment, config)
     return config, lengths
 
 
@@ -130,9 +131,7 @@ def _starting_point(model: Model, config: T5Config) -> tuple[Tokenizer, Settings
     preset = None if model.preset is None else open_preset(model.preset)
     tokenizer = None if model.vocabulary is None else _vocabulary(model.vocabulary)
     loaded = preset if model.load_weights else None
-    if loaded and (
-        config.weight_shapes() != loaded.config.weight_shapes() or tokenizer not in (None, loaded.tokenizer)
-    ):
+    if loaded and (not config.can_start_from(loaded.config) or tokenizer not in (None, loaded.tokenizer)):
         raise InputError(
             f"The weights of {model.preset} do not fit another shape or vocabulary. "
             "Set model.load_weights to false to start from fresh ones."
@@ -151,6 +150,17 @@ def _template(experiment: Experiment, saved: Settings) -> str | None:
     if data.template is not None:
         return Template(data.template).text
     return saved.template if data.train else None
+
+
+def _check_method(experiment: Experiment, config: T5Config) -> None:
+    """The preset may bring adapters of its own, so this waits for the config."""
+    others = {
+        "runtime.mesh": experiment.runtime.mesh is not None,
+        "model.add_tokens": experiment.model.add_tokens,
+        "trainer.gradual_unfreezing": experiment.trainer.gradual_unfreezing,
+    }
+    for key in filter(others.get, others) if config.additions else ():
+        raise InputError(f"Adapters and LoRA do not go with {key}, which is for training all weights.")
 
 
 def _check_batches(experiment: Experiment, config: T5Config, lengths: dict[str, int]) -> None:

@@ -114,6 +114,7 @@ class Trainer:
     warmup_steps: int = _number(0, least=0)
     z_loss: float = _number(0.0, least=0)
     label_smoothing: float = _number(0.0, least=0, below=1)
+    gradual_unfreezing: bool | int = _number(False, least=0)
     dtype: DType | None = None
     seed: int = _number(0, least=0, most=2**31 - 1)
     checkpoint_every: int = _number(1000, least=1)
@@ -219,6 +220,7 @@ class Experiment:
             != "adafactor",
             "trainer.dtype: mixed_float16. Use mixed_bfloat16 or float32": self.dtype == "mixed_float16",
             "model.add_tokens. Add them to a preset first, with T5.add_tokens": bool(self.model.add_tokens),
+            "trainer.gradual_unfreezing. Train all weights": bool(self.trainer.gradual_unfreezing),
             "runtime.xla. On a TPU its step is compiled anyway": self.runtime.xla,
         }
         for obstacle in filter(obstacles.get, obstacles):

@@ -12,6 +12,7 @@ from t5keras.experiments.progress import Progress
 from t5keras.experiments.schema import Experiment
 from t5keras.experiments.stream import Stream
 from t5keras.experiments.validation import Validation
+from t5keras.training.unfreezing import GradualUnfreezing
 from t5keras.workers import Workers
 
 _TPU_STEPS_PER_EXECUTION = 100
@@ -48,15 +49,18 @@ class Supervisor(keras.callbacks.Callback):
         runtime, self._workers = experiment.runtime, workers
         usual = _TPU_STEPS_PER_EXECUTION if runtime.on_tpu else 1
         self._steps_per_execution = runtime.steps_per_execution or usual
+        self.unfreezing: GradualUnfreezing | None = None
+        if over := experiment.trainer.gradual_unfreezing:
+            self.unfreezing = GradualUnfreezing(steps if over is True else over)
         self.progress = Progress(steps, steps_per_epoch)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         """Ends the next execution at the first step where something is due."""
         step = self._stream.batches
         periods = [self._trainer.log_every, self._trainer.checkpoint_every, self._validate_every]
-        self.model.steps_per_execution = min(
-            self._steps_per_execution, self._steps - step, *(every - step % every for every in periods)
-        )
+        left = [self._steps_per_execution, self._steps - step, *(every - step % every for every in periods)]
+        in_episode = self.unfreezing.steps_left_in_episode(step) if self.unfreezing else None
+        self.model.steps_per_execution = min(filter(None, [*left, in_episode]))
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         step, self.model.steps_per_execution = self._stream.batches, 1

@@ -27,6 +27,7 @@ class Outcome:
     records: list[Record]
     step: int
     steps_per_epoch: int | None
+    signal: int = 0  # One that came too late to stop this run, and should stop whatever follows it.
 
 
 def train(plan: Plan, model_dir: storage.Path, overwrite: bool = False) -> Outcome:
@@ -71,8 +72,9 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
 
         supervisor.start_at(start)
         if start < steps:
+            callbacks = [*filter(None, [supervisor.unfreezing]), supervisor]
             with deferred_signals(signals):
-                model.fit_iterator(stream, steps_per_epoch=steps - start, callbacks=[supervisor], verbose=0)
+                model.fit_iterator(stream, steps_per_epoch=steps - start, callbacks=callbacks, verbose=0)
 
         step = max(start, steps)
         if workers.is_chief:
@@ -81,4 +83,4 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
                 model.load_preset(best.folder)
             model.save_to_preset(folder)
             model_folder.finish(folder)
-    return Outcome(history.records, workers.of_chief(step), steps_per_epoch)
+    return Outcome(history.records, workers.of_chief(step), steps_per_epoch, max(signals, default=0))

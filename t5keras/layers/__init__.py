@@ -1,5 +1,6 @@
 """The Keras layers of T5. They compute with `keras.ops` only."""
 
+from t5keras.layers.adapter import Adapter
 from t5keras.layers.attention import Attention
 from t5keras.layers.block import Block
 from t5keras.layers.embedding import Embedding
@@ -11,6 +12,7 @@ from t5keras.layers.relative_position_bias import RelativePositionBias
 from t5keras.layers.stack import Stack
 
 __all__ = [
+    "Adapter",
     "Attention",
     "Block",
     "Embedding",

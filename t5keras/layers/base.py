@@ -30,6 +30,18 @@ def unless_blank(initializer: keras.Initializer) -> keras.Initializer:
     return _blank.get() or initializer
 
 
+@contextlib.contextmanager
+def unlocked(layer: keras.Layer) -> Iterator[None]:
+    """Lets a built layer take new weights and layers, for which Keras 3.16 has no public way."""
+    was_locked = layer._tracker.locked
+    layer._tracker.unlock()
+    try:
+        yield
+    finally:
+        if was_locked:
+            layer._tracker.lock()
+
+
 class FixedPolicy:
     """For a model that hands its dtype policy to its layers when it makes them, and so cannot change it."""
 

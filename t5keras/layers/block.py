@@ -5,10 +5,12 @@ from typing import Any
 import keras
 from keras import ops
 
+from t5keras.layers.adapter import Adapter
 from t5keras.layers.attention import Attention, KeysAndValues
-from t5keras.layers.base import ConfiguredLayer, Tensor
+from t5keras.layers.base import ConfiguredLayer, Tensor, unlocked
 from t5keras.layers.feed_forward import FeedForward
 from t5keras.layers.norm import Norm
+from t5keras.layers.projection import Projection
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
@@ -35,6 +37,7 @@ class Block(ConfiguredLayer):
         self.feed_forward_norm = Norm(config, name="feed_forward_norm", dtype=policy)
         self.feed_forward = FeedForward(config, name="feed_forward", dtype=policy)
         self.dropout = self.make_dropout("dropout")
+        self.adapter: Adapter | None = None
 
     def build(self, _: Any = None) -> None:
         cross = (self.cross_attention_norm, self.cross_attention) if self.has_cross_attention else ()
@@ -42,6 +45,21 @@ class Block(ConfiguredLayer):
             layer.build()
         self.feed_forward_norm.build()
         self.feed_forward.build()
+        self.build_additions()
+
+    def build_additions(self) -> None:
+        """Builds the LoRA and the adapter that the config has and the block still lacks."""
+        for layer in self._flatten_layers() if self.config.lora_rank else ():
+            lacks_it = isinstance(layer, Projection) and layer.lora_a is None
+            if lacks_it and self.config.has_lora(layer.kernel.path.removesuffix("/kernel")):
+                layer.add_lora(self.config.lora_rank)
+        if self.config.adapter_size and self.adapter is None:
+            with unlocked(self):
+                self.adapter = adapter = Adapter(self.config, name="adapter", dtype=self.dtype_policy)
+            adapter.build()
+            block = self.feed_forward_norm.scale.path.removesuffix("feed_forward_norm/scale")
+            for projection in (adapter.down, adapter.up):
+                projection.kernel._path = f"{block}adapter/{projection.name}/kernel"
 
     def call(
         self,
@@ -69,7 +87,8 @@ class Block(ConfiguredLayer):
             x += branch(
                 self.cross_attention(self.cross_attention_norm(x), memory, memory_bias, training=training)
             )
-        x += branch(self.feed_forward(self.feed_forward_norm(x), training=training))
+        y = self.feed_forward(self.feed_forward_norm(x), training=training)
+        x += branch(y if self.adapter is None else self.adapter(y))
         return x, (keys, values)
 
     def get_config(self) -> dict[str, Any]:

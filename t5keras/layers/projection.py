@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from t5keras.layers.base import Tensor, unless_blank
+from t5keras.layers.base import Tensor, unless_blank, unlocked
 
 # For a few rows, oneDNN is fastest with the kernel on the right. XLA and TensorFlow 2.22's own matrix
 # product take several times as long that way.
@@ -57,17 +57,32 @@ class Projection(keras.Layer):
     def __init__(self, inputs: int, outputs: int, stddev: float, truncated: bool = False, **kwargs: Any):
         super().__init__(**kwargs)
         self.inputs, self.outputs, self.stddev, self.truncated = inputs, outputs, stddev, truncated
+        self.lora_a: Any = None
+        self.lora_b: Any = None
 
     def build(self, _: Any = None) -> None:
         distribution = "truncated_normal" if self.truncated else "untruncated_normal"
         # Keras calls the last axis the fan-out; here it is the inputs.
-        initializer = keras.initializers.VarianceScaling(
-            self.stddev**2 * self.inputs, "fan_out", distribution
-        )
+        scale = self.stddev**2 * self.inputs
+        initializer = keras.initializers.VarianceScaling(scale, "fan_out", distribution) if scale else "zeros"
         self.kernel = self.add_weight((self.outputs, self.inputs), unless_blank(initializer), name="kernel")
 
+    def add_lora(self, rank: int) -> None:
+        """Adds `lora_b · lora_a` to the kernel. `lora_b` starts at zero, so nothing changes yet."""
+        spread = keras.initializers.RandomNormal(stddev=self.inputs**-0.5)
+        with unlocked(self):
+            self.lora_a = self.add_weight((rank, self.inputs), spread, name="lora_a")
+            self.lora_b = self.add_weight((self.outputs, rank), "zeros", name="lora_b")
+        for weight in (self.lora_a, self.lora_b):
+            weight._path = self.kernel.path.removesuffix("kernel") + weight.name
+
+    def remove_lora(self) -> None:
+        del self.lora_a, self.lora_b
+        self.lora_a = self.lora_b = None
+
     def call(self, x: Tensor) -> Tensor:
-        return project(x, self.kernel)
+        y = project(x, self.kernel)
+        return y if self.lora_a is None else y + project(project(x, self.lora_a), self.lora_b)
 
     def compute_output_shape(self, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*shape[:-1], self.outputs)

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 
+from t5keras.layers.base import unlocked
 from t5keras.models.backbone import Backbone
 
 
@@ -33,11 +34,9 @@ def add_rows(backbone: Backbone, old_size: int, new_size: int) -> bool:
 def _assign(layer: keras.Layer, name: str, value: np.ndarray) -> None:
     old = getattr(layer, name)
     if tuple(old.shape) != value.shape:
-        # Keras 3.16 has no public way to change the weights of a built layer.
         delattr(layer, name)
-        layer._tracker.unlock()
-        new = layer.add_weight(value.shape, "zeros", name=name, autocast=name != "table")
-        new._path, new.trainable = old.path, old.trainable
-        setattr(layer, name, new)
-        layer._tracker.lock()
+        with unlocked(layer):
+            new = layer.add_weight(value.shape, "zeros", name=name, autocast=name != "table")
+            new._path, new.trainable = old.path, old.trainable
+            setattr(layer, name, new)
     getattr(layer, name).assign(value.astype(old.dtype))

@@ -40,6 +40,8 @@ def _stored_name(name: str, config: T5Config) -> str:
             return f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
         case [stack, "final_norm", _]:
             return f"{stack}.final_layer_norm.weight"
+        case [stack, block, "adapter", part, _]:
+            return f"{stack}.block.{block.removeprefix('block_')}.adapter.{part}.weight"
     stack, block, sublayer, part = name.split("/")[:4]
     kind = sublayer.removesuffix("_norm")
     last = 2 if stack == "decoder" and config.has_encoder else 1

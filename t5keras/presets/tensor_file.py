@@ -53,12 +53,8 @@ class Entry:
 
 def read_header(path: str) -> dict[str, Entry]:
     """Returns a file's tensors by name, once sure that they fill the file exactly."""
-    size = storage.size(path)
-    with storage.open_file(path) as file:
-        length = int.from_bytes(file.read(8), "little")
-        if not 2 <= length <= min(size - 8, _LONGEST_HEADER):
-            raise _damaged(path, "it has no safetensors header")
-        header = file.read(length)
+    size, header = storage.size(path), _header_bytes(path)
+    length = len(header)
     try:
         described = json.loads(header).items()
         entries = [_entry(path, name, d, 8 + length) for name, d in described if name != "__metadata__"]
@@ -74,9 +70,29 @@ def read_header(path: str) -> dict[str, Entry]:
     return {entry.name: entry for entry in entries}
 
 
-def write(file: BinaryIO, shapes: Mapping[str, tuple[int, ...]], tensor: Callable[[str], np.ndarray]) -> None:
+def read_metadata(path: str) -> Any:
+    """Returns the texts that a file holds beside its tensors. `read_header` has to have passed it."""
+    return json.loads(_header_bytes(path)).get("__metadata__", {})
+
+
+def _header_bytes(path: str) -> bytes:
+    size = storage.size(path)
+    with storage.open_file(path) as file:
+        length = int.from_bytes(file.read(8), "little")
+        if not 2 <= length <= min(size - 8, _LONGEST_HEADER):
+            raise _damaged(path, "it has no safetensors header")
+        return file.read(length)
+
+
+def write(
+    file: BinaryIO,
+    shapes: Mapping[str, tuple[int, ...]],
+    tensor: Callable[[str], np.ndarray],
+    metadata: Mapping[str, str] | None = None,
+) -> None:
     """Writes float32 tensors of the given shapes, asking for each only when its turn comes."""
-    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}  # Transformers wants to know the layout.
+    # Transformers wants to know the layout.
+    header: dict[str, Any] = {"__metadata__": {"format": "pt", **(metadata or {})}}
     end = 0
     for name, shape in shapes.items():
         start, end = end, end + 4 * math.prod(shape)

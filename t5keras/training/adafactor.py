@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from t5keras.config import is_added
 from t5keras.factoring import factored_axes
 from t5keras.layers.base import Tensor
 from t5keras.workers import is_tpu
@@ -31,7 +32,8 @@ class Adafactor(keras.optimizers.Optimizer):
         epsilon_1: Added to the squared gradient.
         epsilon_2: The least scale that a weight is taken to have.
         clipping_threshold: The largest root mean square of an update, or None.
-        scale_by_weight: Whether a step is relative to the weight's scale.
+        scale_by_weight: Whether a step is relative to the weight's scale. For adapters and LoRA it never
+            is: they start at zero, and would take thousands of steps to leave it.
         min_size_to_factor: A weight is factored if its two largest axes have at least this size.
         **kwargs: What every Keras optimizer takes, such as `gradient_accumulation_steps`.
     """
@@ -64,6 +66,7 @@ class Adafactor(keras.optimizers.Optimizer):
             return
         super().build(variables)
         self._second_moments = [self._add_second_moments(variable) for variable in variables]
+        self._is_added = [is_added(variable.path) for variable in variables]
         self._momentums = [self.add_variable_from_reference(v, "momentum") for v in variables if self.beta_1]
 
     def _add_second_moments(self, variable: keras.Variable) -> list[keras.Variable]:
@@ -80,9 +83,10 @@ class Adafactor(keras.optimizers.Optimizer):
         index = self._get_variable_index(variable)
         state = self._second_moments[index] + self._momentums[index : index + 1]
         values = [tf.convert_to_tensor(value) for value in (gradient, learning_rate, self.iterations, *state)]
+        rule = self._rule()._replace(scale_by_weight=self.scale_by_weight and not self._is_added[index])
         # A TPU's step is compiled whole, and reaches its variables in a way of its own.
         update = _update.python_function if is_tpu(tf.distribute.get_strategy()) else _update
-        for slot, value in zip(state, update(self._rule(), variable, *values), strict=True):
+        for slot, value in zip(state, update(rule, variable, *values), strict=True):
             self.assign(slot, value)
 
     def _rule(self) -> "_Rule":

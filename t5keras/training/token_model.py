@@ -1,6 +1,7 @@
 """Keras's training and test steps, with every real target token weighing the same."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -27,7 +28,7 @@ class TokenModel(DistributedModel):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
-        self._micro_batches = 1
+        self._micro_batches, self._paused = 1, frozenset[int]()
 
     def compile(
         self,
@@ -68,9 +69,10 @@ class TokenModel(DistributedModel):
             self.make_train_function()
 
     def _restart_optimizer(self) -> None:
-        with self.distribute_strategy.scope():
-            self.optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
-            self._updates = TokenWeightedUpdates(self.optimizer)
+        if self.optimizer.built:
+            with self.distribute_strategy.scope():
+                self.optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
+                self._updates = TokenWeightedUpdates(self.optimizer)
         self.train_function = self.test_function = self.predict_function = None
 
     def compute_loss(
@@ -98,7 +100,7 @@ class TokenModel(DistributedModel):
     @micro_batches.setter
     def micro_batches(self, value: int) -> None:
         self._micro_batches = whole_number("micro_batches", value)
-        self.forget_train_step()
+        self._forget_train_step()
 
     def fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
         """Runs Keras's `fit` on an iterator of batches that the caller keeps, to save its position."""
@@ -131,8 +133,16 @@ class TokenModel(DistributedModel):
         host = "/job:localhost" if is_tpu(self.distribute_strategy) else None
         return tf.train.CheckpointOptions(experimental_io_device=host)
 
-    def forget_train_step(self) -> None:
-        """Has the next step traced anew, as it must be once other weights are trainable."""
+    def pause(self, weights: Sequence[keras.Variable]) -> None:
+        """Leaves these out of the next steps. They stay trainable, and so keep their optimizer state."""
+        if (paused := frozenset(map(id, weights))) != self._paused:
+            self._paused = paused
+            self._forget_train_step()
+
+    def _training_weights(self) -> list[keras.Variable]:
+        return [weight for weight in self.trainable_weights if id(weight) not in self._paused]
+
+    def _forget_train_step(self) -> None:
         if isinstance(self.train_function, StepFunction):
             self.train_function.forget_traces()
 
@@ -150,7 +160,7 @@ class TokenModel(DistributedModel):
     # AutoGraph has nothing to convert in the steps, and would take seconds to find that out.
     @tf.autograph.experimental.do_not_convert
     def train_step(self, data: Any) -> dict[str, Tensor]:
-        batch, weights = features.of_step(data), self.trainable_weights
+        batch, weights = features.of_step(data), self._training_weights()
         tokens = tf.reduce_sum(batch["decoder_loss_weights"])
         tokens = tf.distribute.get_replica_context().all_reduce("SUM", tokens)
         with self._own_dropout():
@@ -178,7 +188,7 @@ class TokenModel(DistributedModel):
                 for total, gradient in zip(sums, gradients, strict=True)
             ]
 
-        zeros = [tf.zeros(weight.shape, weight.dtype) for weight in self.trainable_weights]
+        zeros = [tf.zeros(weight.shape, weight.dtype) for weight in self._training_weights()]
         return tf.while_loop(
             lambda index, _: index < self.micro_batches, add_next, (0, zeros), parallel_iterations=1
         )[1]
@@ -186,7 +196,7 @@ class TokenModel(DistributedModel):
     def _gradients(self, batch: features.Features, all_tokens: Tensor) -> list[Tensor]:
         """Gradients are summed over parts and replicas, so each gives its share of the global mean."""
         share = tf.math.divide_no_nan(tf.reduce_sum(batch["decoder_loss_weights"]), all_tokens)
-        weights = [weight.value for weight in self.trainable_weights]
+        weights = [weight.value for weight in self._training_weights()]
         with tf.GradientTape() as tape:
             logits = self(batch, training=True)
             loss = self.compute_loss(batch, y_pred=logits)

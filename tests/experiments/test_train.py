@@ -115,7 +115,7 @@ def test_sigterm_a_full_disk_and_more_steps_lose_nothing_on_a_remote_folder(
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        at_step(patch, 7, lambda: os.kill(os.getpid(), signal.SIGTERM))
+        at_step(patch, 6, lambda: os.kill(os.getpid(), signal.SIGTERM))
         assert main(command(folder, "trainer.steps=20")) == 128 + signal.SIGTERM
     assert checkpoint_folders.steps(folder) == [5, 7]
     with monkeypatch.context() as patch:

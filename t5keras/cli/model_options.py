@@ -1,0 +1,29 @@
+"""The `--model` of the commands that ask a model."""
+
+import argparse
+from typing import Any
+
+
+class _Another(argparse.Action):
+    def __call__(self, parser: Any, args: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        args.models = [*getattr(args, "models", []), value]
+        args.model = args.models[0]
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """`args.model` is the first model, whose vocabulary and settings are also those of an ensemble."""
+    parser.add_argument(
+        "--model",
+        required=True,
+        action=_Another,
+        metavar="M",
+        help="a preset such as t5-small, hf://owner/name, or a folder; several make an ensemble",
+    )
+
+
+def load_model(args: argparse.Namespace) -> Any:
+    import t5keras
+
+    if len(args.models) > 1:
+        return t5keras.Ensemble.from_presets(args.models, dtype=args.dtype)
+    return t5keras.T5.from_preset(args.model, dtype=args.dtype)

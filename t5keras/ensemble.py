@@ -1,0 +1,69 @@
+"""Several T5 models that answer as one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from t5keras import storage
+from t5keras.config import T5Config
+from t5keras.errors import InputError
+from t5keras.inference.answers import Answers
+from t5keras.layers.base import Tensor
+from t5keras.models.ensemble import EnsembleBackbone
+from t5keras.t5 import T5
+from t5keras.training.fitting import Fitting
+from t5keras.training.token_model import TokenModel
+
+
+class Ensemble(Answers, Fitting, TokenModel):
+    """Averages its models' logits before the softmax, as in the paper's section 3.6.
+
+    ```python
+    ensemble = Ensemble.from_presets(["runs/seed0", "runs/seed1"])
+    ensemble.generate(texts, num_beams=4)
+    ensemble.evaluate(inputs, targets)
+    ```
+
+    The models may differ in size. They must have one vocabulary and one template, and all or none an
+    encoder. Lengths and decoding defaults are the first model's. The weights are shared, not copied.
+    """
+
+    def __init__(self, models: Sequence[T5], **kwargs: Any) -> None:
+        _check(models)
+        with models[0].distribute_strategy.scope():
+            super().__init__(**kwargs)
+        num_tokens = min(model.config.vocab_size for model in models)
+        self.backbone: Any = EnsembleBackbone([model.backbone for model in models], num_tokens)
+        self._take_text(self.config, models[0].tokenizer, models[0].settings)
+        self.built = True
+        self.compile()
+        self._forget_traces()
+
+    @classmethod
+    def from_presets(cls, presets: Sequence[storage.Path], dtype: Any = None) -> "Ensemble":
+        if isinstance(presets, str):
+            raise InputError(f"An ensemble takes a list of presets, not the one text {presets!r}.")
+        return cls([T5.from_preset(preset, dtype=dtype) for preset in presets])
+
+    @property
+    def config(self) -> T5Config:
+        """The shape of the largest model."""
+        return self.backbone.config
+
+    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        return self.backbone(self._checked(inputs), training=training)
+
+
+def _check(models: Any) -> None:
+    if not isinstance(models, Sequence) or not models or not all(isinstance(each, T5) for each in models):
+        raise InputError("An ensemble takes a list of T5 models. For names or folders, use from_presets.")
+    for number, model in enumerate(models[1:], 2):
+        differences = {
+            "another vocabulary": model.tokenizer != models[0].tokenizer,
+            f"the template {model.template!r}, not {models[0].template!r}": model.template
+            != models[0].template,
+            "an encoder where the first has none, or the reverse": (
+                model.config.has_encoder != models[0].config.has_encoder
+            ),
+        }
+        for difference in filter(differences.get, differences):
+            raise InputError(f"Model {number} cannot join the first in an ensemble: it has {difference}.")

@@ -1,0 +1,73 @@
+"""Adds adapters and LoRA to a model that is already built, and merges LoRA away again."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from t5keras.config import T5Config
+from t5keras.errors import InputError
+from t5keras.layers import Projection
+from t5keras.layers.base import ConfiguredLayer
+from t5keras.models.backbone import Backbone
+
+
+def extend(backbone: Backbone, **changes: Any) -> None:
+    """Adds what `changes` to the config ask for. The model's outputs stay as they are."""
+    old = backbone.config
+    config = old.replace(**changes)
+    for field, what in (("adapter_size", "adapters of size"), ("lora_rank", "LoRA of rank")):
+        if getattr(old, field) and field in changes:
+            raise InputError(f"This model already has {what} {getattr(old, field)}.")
+    _configure(backbone, config)
+    for stack in filter(None, (backbone.encoder, backbone.decoder)):
+        for block in stack.blocks:
+            block.build_additions()
+    freeze(backbone)
+
+
+def freeze(backbone: Backbone) -> None:
+    """Leaves trainable only what the config's method trains."""
+    for name, weight in backbone.named_weights().items():
+        weight.trainable = backbone.config.trains(name)
+
+
+def merge_lora(backbone: Backbone) -> None:
+    if not backbone.config.lora_rank:
+        raise InputError("This model has no LoRA to merge.")
+    weights = backbone.named_weights()
+    for name, kernel in Merged(weights).items():
+        if name.endswith("/kernel") and name.replace("/kernel", "/lora_a") in weights:
+            weights[name].assign(kernel)
+    for layer in backbone._flatten_layers():
+        if isinstance(layer, Projection):
+            layer.remove_lora()
+    _configure(backbone, backbone.config.without_lora())
+    freeze(backbone)
+
+
+class Merged(Mapping[str, Any]):
+    """Weights by name, with LoRA summed into each kernel as it is asked for. The model stays as it is."""
+
+    def __init__(self, weights: Mapping[str, keras.Variable]) -> None:
+        self._weights = weights
+
+    def __getitem__(self, name: str) -> Any:
+        layer, weight = name.removesuffix("/kernel"), self._weights[name]
+        if f"{layer}/lora_a" not in self._weights:
+            return weight
+        a, b = (np.asarray(self._weights[f"{layer}/lora_{part}"], "float32") for part in "ab")
+        return np.asarray(weight, "float32") + b @ a
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._weights if "/lora_" not in name)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _configure(backbone: Backbone, config: T5Config) -> None:
+    for layer in backbone._flatten_layers():
+        if isinstance(layer, ConfiguredLayer):
+            layer.config = config

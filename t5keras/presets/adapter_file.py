@@ -1,0 +1,99 @@
+"""The weights that adapters or LoRA train, as one small safetensors file."""
+
+import dataclasses
+import json
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from t5keras import storage
+from t5keras.config import T5Config
+from t5keras.errors import DataWarning, InputError
+from t5keras.presets import tensor_file
+from t5keras.presets.load import check_variables
+from t5keras.settings import Settings
+
+ADAPTER_FILE = "adapter.safetensors"
+FORMAT_VERSION = 1
+
+_KEY = "t5keras"
+_SAMPLE = "base_sample"  # A few frozen numbers, by which the base model is recognised.
+
+
+class AdapterFile(NamedTuple):
+    path: str
+    config: T5Config
+    settings: Settings
+    entries: dict[str, tensor_file.Entry]
+
+    def check_fits(self, config: T5Config) -> None:
+        """Raises an error unless a model of `config` has, or can be given, just these weights."""
+        added = self.config.additions
+        same = all(config.additions.get(key, value) == value for key, value in added.items())
+        if not same or config.replace(**added).weight_shapes() != self.config.weight_shapes():
+            ours, theirs = dataclasses.asdict(config), dataclasses.asdict(self.config)
+            key = next(key for key in ours if key != "dropout_rate" and ours[key] not in (None, theirs[key]))
+            raise InputError(
+                f"{self.path} was trained with {key}={theirs[key]}, and this model has {ours[key]}. "
+                "Load it into the plain preset that it started from."
+            )
+
+    def load_into(self, variables: Mapping[str, Any]) -> None:
+        if not np.allclose(self.entries[_SAMPLE].read(), _sample(variables), rtol=0.01, atol=1e-6):
+            warnings.warn(
+                f"{self.path} was trained on other weights than this model's, so it may do badly.",
+                DataWarning,
+                stacklevel=3,
+            )
+        for name in filter(self.config.trains, variables):
+            variables[name].assign(self.entries[name].read())
+
+
+def write(path: storage.Path, config: T5Config, variables: Mapping[str, Any], settings: Settings) -> None:
+    if not config.additions:
+        raise InputError("This model has neither adapters nor LoRA. Save it whole, with save_to_preset.")
+    tensors = {name: variables[name] for name in variables if config.trains(name)}
+    tensors[_SAMPLE] = _sample(variables)
+    about = {
+        "format_version": FORMAT_VERSION,
+        "config": dataclasses.asdict(config),
+        "settings": settings.to_dict(),
+    }
+    path = os.path.expanduser(path)
+    if storage.is_folder(path):
+        path = os.path.join(path, ADAPTER_FILE)
+    storage.make_folder(os.path.dirname(path) or ".")
+    with storage.replace_file(path) as file:
+        shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+        tensor_file.write(file, shapes, lambda name: np.asarray(tensors[name]), {_KEY: json.dumps(about)})
+
+
+def read(path: storage.Path) -> AdapterFile:
+    """Opens the file, or the one in a folder, and checks that it is whole."""
+    path = os.path.expanduser(path)
+    if storage.is_folder(path):
+        path = os.path.join(path, ADAPTER_FILE)
+    if not storage.is_file(path):
+        raise InputError(f"{path} does not exist. save_adapter writes such a file.")
+    entries = tensor_file.read_header(path)
+    try:
+        about = json.loads(tensor_file.read_metadata(path)[_KEY])
+        if about["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} is in format {about['format_version']}. Upgrade t5keras to load it.")
+        config, settings = T5Config(**about["config"]), Settings.from_dict(about["settings"])
+        shapes = {name: shape for name, shape in config.weight_shapes().items() if config.trains(name)}
+        check_variables(entries, {**shapes, _SAMPLE: entries[_SAMPLE].shape})
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is not a file that save_adapter wrote.") from None
+    for entry in entries.values():
+        entry.check()
+    return AdapterFile(path, config, settings, entries)
+
+
+def _sample(variables: Mapping[str, Any]) -> np.ndarray:
+    return np.asarray(variables["decoder/block_0/self_attention/value/kernel"], "float32")[0]

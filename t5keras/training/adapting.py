@@ -1,0 +1,60 @@
+"""The ways to fine-tune a few weights and leave the rest: adapters and LoRA."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from t5keras import storage
+from t5keras.data.reads_text import ReadsText
+from t5keras.models import additions
+from t5keras.models.backbone import Backbone
+from t5keras.presets import adapter_file
+from t5keras.settings import whole_number
+
+
+class Adapting(ReadsText):
+    """Gives a `T5` its adapters and LoRA. Each change of its weights starts the optimizer anew."""
+
+    backbone: Backbone
+    distribute_strategy: Any
+    is_chief: Any
+    _weights_changed: Any
+
+    def add_adapters(self, size: int) -> None:
+        """Puts an adapter of this inner size after each feed-forward layer. Only they and the norms train."""
+        self._extend(adapter_size=whole_number("size", size))
+
+    def enable_lora(self, rank: int, target_layer_names: Sequence[str] | None = None) -> None:
+        """Gives kernels a low-rank change, which alone trains.
+
+        Args:
+            rank: The change is the product of two matrices with this inner size.
+            target_layer_names: Some of `query`, `key`, `value`, `output` and `feed_forward`. By default,
+                `query` and `value`.
+        """
+        self._extend(lora_rank=whole_number("rank", rank), lora_targets=target_layer_names)
+
+    def merge_lora(self) -> None:
+        """Sums LoRA into the kernels and removes it. Outputs stay, and cost what the plain model's do."""
+        additions.merge_lora(self.backbone)
+        self._weights_changed()
+
+    def save_adapter(self, path: storage.Path) -> None:
+        """Writes what adapters or LoRA trained, with the template and the settings, as one small file."""
+        if self.is_chief:
+            adapter_file.write(path, self.backbone.config, self.backbone.named_weights(), self.settings)
+
+    def load_adapter(self, path: storage.Path) -> None:
+        """Takes what `save_adapter` wrote, adding the adapters or the LoRA if this model lacks them."""
+        saved, config = adapter_file.read(path), self.backbone.config
+        saved.check_fits(config)
+        if lacking := {
+            key: value for key, value in saved.config.additions.items() if key not in config.additions
+        }:
+            self._extend(**lacking)
+        saved.load_into(self.backbone.named_weights())
+        self.settings = saved.settings
+
+    def _extend(self, **changes: Any) -> None:
+        with self.distribute_strategy.scope():
+            additions.extend(self.backbone, **changes)
+        self._weights_changed()

@@ -1,0 +1,133 @@
+"""Keras's `fit`, `evaluate` and `predict`, on text, tasks and features."""
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from t5keras.data import features
+from t5keras.data.batches import Batcher, InMemory, validation_parts
+from t5keras.data.reads_text import ReadsText
+from t5keras.errors import InputError
+from t5keras.layers.base import Tensor
+from t5keras.text import cuts
+from t5keras.workers import on_host
+
+
+class Fitting(ReadsText, keras.Model):
+    """Turns what a user has into batches of features, and then calls Keras."""
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: int | str = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        sample_weight: Any = None,
+        validation_batch_size: int | None = None,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Keras's `fit`, on lists of strings, a seqio task, or a data set of strings or of seqio's features.
+
+        `batch_size` counts examples. A data set that is batched keeps its batches, and every data set its
+        order. With `steps_per_epoch`, lists repeat as often as needed.
+        """
+        if kwargs.pop("class_weight", None) is not None:
+            raise InputError("T5's targets are text, not classes. Weigh examples with sample_weight instead.")
+        batcher = Batcher(self.config, self.text_encoder, few_shapes=self.static_shapes)
+        seed = random.getrandbits(31) if shuffle else None  # Follows `keras.utils.set_random_seed`.
+        repeat = kwargs.get("steps_per_epoch") is not None
+        with cuts.collect(), on_host(self.distribute_strategy):
+            train, held_out = (
+                batcher.read(self._examples_of(x, "train", seed, repeat), y, sample_weight),
+                None,
+            )
+            if validation_data is not None:
+                held_out = batcher.read(*validation_parts(self._examples_of(validation_data)))
+            elif validation_split:
+                if not isinstance(train, InMemory):
+                    raise InputError(
+                        "validation_split cannot divide a data set. Pass validation_data instead."
+                    )
+                train, held_out = train.split(validation_split)
+            train = batcher.batches(train, batch_size, seed, repeat)
+            if held_out is not None:
+                held_out = batcher.batches(held_out, validation_batch_size or batch_size)
+        if not isinstance(callbacks, keras.callbacks.CallbackList):
+            notices = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: batcher.report_cuts())
+            callbacks = [*keras.tree.flatten(callbacks or []), notices]
+        history = super().fit(
+            train,
+            validation_data=held_out,
+            epochs=epochs,
+            verbose=verbose,
+            callbacks=callbacks,
+            shuffle=False,
+            **kwargs,
+        )
+        batcher.report_cuts()
+        return history
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Keras's `evaluate`, on all that `fit` takes. Returns the loss and the token accuracy."""
+        if kwargs.get("_use_cached_eval_dataset"):  # Keras's `fit` is calling, with batches that are ready.
+            return super().evaluate(x, verbose=verbose, **kwargs)
+        batcher = Batcher(self.config, self.text_encoder, few_shapes=self.static_shapes)
+        with on_host(self.distribute_strategy):
+            batches = batcher.batches(batcher.read(self._examples_of(x), y, sample_weight), batch_size)
+        logs = super().evaluate(batches, verbose=verbose, **kwargs)
+        batcher.report_cuts()
+        return logs
+
+    def predict(
+        self, x: Any, batch_size: int | None = None, verbose: int | str = "auto", **kwargs: Any
+    ) -> Any:
+        """Keras's `predict`: logits for features, and for text an array of what `generate` gives."""
+        spec = getattr(x, "element_spec", x)
+        if not features.are_features(spec):
+            return np.array(self.generate(x, batch_size=batch_size, verbose=verbose), object)
+        if spec is not x and next(iter(spec.values())).shape.rank == 1:
+            x = x.padded_batch(batch_size or 32)
+        return super().predict(x, batch_size=batch_size, verbose=verbose, **kwargs)
+
+    def _examples_of(
+        self, x: Any, split: str | None = None, seed: int | None = None, repeat: bool = False
+    ) -> Any:
+        """Reads a seqio task or mixture, by default its validation split. Anything else passes through."""
+        if not (hasattr(x, "get_dataset") and hasattr(x, "output_features")):
+            return x
+        from t5keras import registry
+
+        task = registry.get_task(x, self.text_encoder().tokenizer)
+        options: dict[str, Any] = {
+            "input_length": self.input_length,
+            "target_length": self.target_length,
+            "seed": seed or 0,
+        }
+        split = split or registry.default_split(task)
+        return registry.training_examples(task, split, **options, repeat=repeat, shuffle=seed is not None)
+
+    def _checked(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        if not isinstance(inputs, Mapping):
+            raise InputError(
+                "Calling the model takes a dict of seqio's model features. For text, use generate."
+            )
+        if "decoder_input_tokens" not in inputs and "decoder_target_tokens" in inputs:
+            inputs = features.complete(inputs)
+        features.check(self.config, inputs, needs="decoder_input_tokens")
+        return inputs

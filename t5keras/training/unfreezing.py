@@ -1,0 +1,75 @@
+"""Gradual unfreezing, as in the paper's section 3.5.1."""
+
+import re
+from typing import Any
+
+import keras
+
+from t5keras.config import T5Config
+from t5keras.errors import InputError
+from t5keras.settings import whole_number
+
+
+class GradualUnfreezing(keras.callbacks.Callback):
+    """Trains the top block of each stack first, and one more in each episode. The embedding always trains.
+
+    ```python
+    model.fit(inputs, targets, epochs=6, callbacks=[GradualUnfreezing()])
+    ```
+
+    There are as many episodes, of equal length, as the deeper stack has blocks. The episode follows from
+    the optimizer's step, so a run that resumes with its optimizer goes on where it was.
+
+    Args:
+        steps: The updates over which the episodes are spread; after them everything trains. By default,
+            all those of `fit`.
+    """
+
+    def __init__(self, steps: int | None = None) -> None:
+        super().__init__()
+        self.steps = None if steps is None else whole_number("steps", steps)
+        self._episode = 0
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if not hasattr(self.model, "pause") or self.model.config.additions:
+            raise InputError("Gradual unfreezing needs a T5 without adapters or LoRA, and not on a mesh.")
+        if self.steps is None and not self.params.get("steps"):
+            raise InputError("The length of this data is unknown. Give GradualUnfreezing its steps.")
+        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        batches = self.params["epochs"] * (self.params["steps"] or 0)
+        self._steps = self.steps or max(batches // (optimizer.gradient_accumulation_steps or 1), 1)
+        self._episodes, self._episode = _depth(self.model.config), 0
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        episode = self._episode_of(int(self.model.optimizer.iterations.numpy()))
+        if episode != self._episode:
+            self._episode, weights = episode, self.model.named_weights()
+            self.model.pause(
+                [weights[name] for name in weights if first_episode(self.model.config, name) > episode]
+            )
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self.model.pause([])
+
+    def steps_left_in_episode(self, step: int) -> int | None:
+        """Returns None in the last one, which has no end."""
+        episode = self._episode_of(step)
+        return None if episode == self._episodes else -(-episode * self._steps // self._episodes) - step
+
+    def _episode_of(self, step: int) -> int:
+        return min(step * self._episodes // self._steps + 1, self._episodes)
+
+
+def first_episode(config: T5Config, name: str) -> int:
+    """Returns the episode, counted from 1, from which a weight trains."""
+    if "/position_bias/" in name:  # Every block reads it, and the original keeps it in the lowest.
+        name = name.replace("position_bias", "block_0")
+    block = re.match(r"(encoder|decoder)/block_(\d+)/", name)
+    if block is None:
+        return 1
+    depth = config.num_layers if block[1] == "encoder" else config.num_decoder_layers
+    return (depth - 1 - int(block[2])) * _depth(config) // depth + 1
+
+
+def _depth(config: T5Config) -> int:
+    return max(config.num_layers, config.num_decoder_layers)
