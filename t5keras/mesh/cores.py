@@ -7,15 +7,13 @@ from typing import Any, NamedTuple, Protocol
 import tensorflow as tf
 
 from t5keras.errors import InputError
+from t5keras.mesh.computation import Computation
 from t5keras.mesh.dimensions import mesh_shape_and_rules
 from t5keras.mesh.layout import Layout
 from t5keras.mesh.shim import mtf
+from t5keras.mesh.stages import Stages
 
 _LEAST_TO_SEND_IN_PIECES = 2**18
-
-Slices = dict[str, list[tf.Tensor]]
-# Turns a mesh's graph into TensorFlow ops, given a `mtf.MeshImpl` and the inputs of the cores that it covers.
-Lower = Callable[[Any, Slices], Slices]
 
 
 class Storage(NamedTuple):
@@ -33,12 +31,12 @@ class Cores(Protocol):
 
     def allocate(self, name: str, initial_value: Callable[[], tf.Tensor]) -> Storage: ...
 
-    def run(self, lower: Lower, inputs: Slices) -> Slices:
-        """Adds a step to the function being traced. Inputs and outputs have an entry for each core."""
+    def compile(self, computation: Computation) -> Callable:
+        """Returns a function from the whole inputs, by name, to the whole outputs."""
 
 
 class PlacedCores:
-    """Gives each device its own copy of every operation, all in one graph.
+    """Gives each device its own copy of every operation.
 
     Args:
         layout: The mesh.
@@ -56,8 +54,8 @@ class PlacedCores:
                 variables.append(tf.Variable(initial_value(), trainable=False, name=name))
         return Storage(variables, variables)
 
-    def run(self, lower: Lower, inputs: Slices) -> Slices:
-        return lower(_PlacementMesh(*mesh_shape_and_rules(self.layout), self.devices), inputs)
+    def compile(self, computation: Computation) -> Callable:
+        return Stages(computation, _PlacementMesh(*mesh_shape_and_rules(self.layout), self.devices))
 
 
 class _PlacementMesh(mtf.placement_mesh_impl.PlacementMeshImpl):

@@ -65,12 +65,10 @@ def _mask(seeds: tf.Tensor, site: tf.Tensor, units: tf.Tensor, rate: float, dtyp
     seeds, site, units = (tf.cast(value, tf.uint32) for value in (seeds, site, units))
     keys = tf.reshape(_mix(_mix(seeds) + site), [-1, 1, 1])
     bits = _mix(tf.bitwise.bitwise_xor(keys, _mix(units)))
-    bits.set_shape([*seeds.shape, *units.shape])
     uniform = tf.cast(tf.bitwise.right_shift(bits, 8), tf.float32) * 2.0**-24
     return tf.cast(tf.cast(uniform >= rate, tf.float32) / (1 - rate), dtype)
 
 
-@tf.function(input_signature=[tf.TensorSpec(None, tf.uint32)], autograph=False)  # One trace for all masks.
 def _mix(x: tf.Tensor) -> tf.Tensor:
     """MurmurHash3's finalizer: each bit of the input flips each bit of the output half of the time."""
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):

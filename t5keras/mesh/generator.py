@@ -17,6 +17,7 @@ from t5keras.inference.batching import batches_by_length
 from t5keras.mesh.backbone import ShardedBackbone
 from t5keras.mesh.cached_network import CachedNetwork, reorder
 from t5keras.mesh.dimensions import named
+from t5keras.mesh.loop import loop
 from t5keras.mesh.operations import per_core, per_core_many
 from t5keras.mesh.program import Program
 from t5keras.mesh.shapes import power_of_two
@@ -139,7 +140,7 @@ class Generator:
             return [parents, *(state[name] for name in described)]
 
         def one_step(*flat: Tensor) -> list[Tensor]:
-            step, _, state, cache = tf.nest.pack_sequence_as(first, flat)
+            step, state, cache = tf.nest.pack_sequence_as(first, flat)
             logits, cache = network.step(state["tokens"], step, cache)
             logits = mtf.rename_dimension(logits, "vocab", "whole_vocab")  # Gathers them across `model`.
             parents, *values = per_core_many(
@@ -148,23 +149,19 @@ class Generator:
                 [described["tokens"], *described.values()],
             )
             state = dict(zip(described, values, strict=True))
-            still_open = per_core(
-                lambda done: tf.reduce_sum(tf.cast(~done, tf.float32)), [state["done"]], [], tf.float32
-            )
+            still_open = mtf.reduce_sum(mtf.cast(mtf.logical_not(state["done"]), tf.float32))
             cache = reorder(cache, parents) if method.num_beams > 1 else cache
-            # The product forces the sum across `batch`, which the loop would put off until it ends.
-            return tf.nest.flatten((step + 1, still_open * 1.0, state, cache))
-
-        def goes_on(step: Tensor, still_open: Tensor, *_: Tensor) -> Tensor:
-            return per_core(
-                lambda step, rows: (step < method.max_length) & (rows > 0), [step, still_open], dtype=tf.bool
+            return tf.nest.flatten(
+                (per_core(goes_on, [step, still_open], dtype=tf.bool), step + 1, state, cache)
             )
+
+        def goes_on(step: tf.Tensor, still_open: tf.Tensor) -> tf.Tensor:
+            return (step + 1 < method.max_length) & (still_open > 0)
 
         values = per_core_many(start, [*settings, network.first_tokens], list(described.values()))
-        step, still_open = mtf.zeros(mesh, [], tf.int32), mtf.ones(mesh, [], tf.float32)
-        first = step, still_open, dict(zip(described, values, strict=True)), network.first_cache
-        last = mtf.while_loop(goes_on, one_step, tf.nest.flatten(first), parallel_iterations=1)
-        return {"output": tf.nest.pack_sequence_as(first, last)[2]["output"]}
+        first = mtf.zeros(mesh, [], tf.int32), dict(zip(described, values, strict=True)), network.first_cache
+        _, state, _ = tf.nest.pack_sequence_as(first, loop(one_step, tf.nest.flatten(first)))
+        return {"output": state["output"]}
 
 
 def _describe_state(method: _Method, batch: Any, beams: Any, steps: Any) -> dict[str, tuple[list, tf.DType]]:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from t5keras.mesh.cores import Cores, Slices
-from t5keras.mesh.dimensions import mesh_shape_and_rules
-from t5keras.mesh.operations import Graph
-from t5keras.mesh.shim import Tensor, mtf
+from t5keras.mesh.computation import Computation
+from t5keras.mesh.cores import Cores
+from t5keras.mesh.shim import Tensor
 
 Build = Callable[[Any, dict[str, Tensor]], dict[str, Tensor]]
 
@@ -30,47 +29,18 @@ class Program:
 
     def __init__(self, cores: Cores, build: Build, settings: Sequence[str] = ()) -> None:
         self._cores, self._build, self._settings = cores, build, settings
-        self._function = tf.function(self._trace, autograph=False)
+        self._compiled: dict[tuple, Callable] = {}
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, tf.Tensor]:
-        return self.lower(inputs)({name: tf.constant(value) for name, value in inputs.items()})
+        key = tuple(sorted((name, value.shape) for name, value in inputs.items()))
+        if key not in self._compiled:
+            self._compiled[key] = self._cores.compile(self.computation(inputs))
+        return self._compiled[key]({name: tf.constant(value) for name, value in inputs.items()})
 
-    def lower(self, inputs: Mapping[str, np.ndarray]) -> Any:
-        """Returns the concrete function for inputs of these shapes."""
-        specs = {name: tf.TensorSpec(value.shape, value.dtype) for name, value in inputs.items()}
-        return self._function.get_concrete_function(specs)
-
-    def _trace(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        layout, mesh = self._cores.layout, mtf.Mesh(Graph(inline=self._cores.uses_xla), "mesh")
-        feeds, slices = {}, {}
+    def computation(self, inputs: Mapping[str, np.ndarray]) -> Computation:
+        computation = Computation(self._cores.layout, inline=self._cores.uses_xla)
         for name, value in inputs.items():
-            whole = name in self._settings
-            names = [name] if whole else ["batch", f"{name.split('_')[0]}_length"]
-            feeds[name] = _Feed(mesh, list(map(mtf.Dimension, names, value.shape)), value.dtype)
-            parts = [value] * layout.batch if whole else tf.split(value, layout.batch)
-            slices[name] = [parts[core // layout.model] for core in range(layout.size)]
-        outputs = self._build(mesh, {name: feed.outputs[0] for name, feed in feeds.items()})
-
-        def lower(implementation: Any, own: Slices) -> Slices:
-            for name, feed in feeds.items():
-                feed.slices = own[name]
-            lowering = mtf.Lowering(mesh.graph, {mesh: implementation}, autostack=False)
-            return {name: lowering.tensors[y].to_laid_out_tensor().tensor_list for name, y in outputs.items()}
-
-        results, host = self._cores.run(lower, slices), mtf.MeshImpl(*mesh_shape_and_rules(layout))
-        return {name: host.combine_slices(results[name], y.shape, "CPU:0") for name, y in outputs.items()}
-
-
-class _Feed(mtf.Operation):
-    """An input whose slices are set before each lowering, as the replicas of a strategy share one graph."""
-
-    def __init__(self, mesh: Any, dims: list[Any], dtype: tf.DType) -> None:
-        super().__init__([], mesh, name="feed")
-        self._outputs = [mtf.Tensor(self, mtf.Shape(dims), dtype)]
-        self.slices: list[tf.Tensor] = []
-
-    def lower(self, lowering: Any) -> None:
-        mesh = lowering.mesh_impl(self)
-        lowering.set_tensor_lowering(
-            self.outputs[0], mesh.slicewise(tf.identity, mesh.LaidOutTensor(self.slices))
-        )
+            dims = [name] if name in self._settings else ["batch", f"{name.split('_')[0]}_length"]
+            computation.add_input(name, dims, value)
+        computation.outputs = self._build(computation.mesh, dict(computation.inputs))
+        return computation

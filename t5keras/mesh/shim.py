@@ -1,7 +1,8 @@
-"""Imports mesh-tensorflow 0.1.21, which needs two names that TensorFlow 2.16 took away.
+"""All that Mesh TensorFlow needs of TensorFlow's insides to run on today's.
 
-Stand-ins exist only while it imports. What the import itself does stays: it defines two absl flags,
-`fold_xy` and `logical_cores_per_chip`, and registers a tensor conversion for a class of its own.
+mesh-tensorflow 0.1.21 imports two names that TensorFlow 2.16 took away, and stand-ins exist only while it
+does. What the import itself does stays: it defines the absl flags `fold_xy` and `logical_cores_per_chip`,
+and registers a tensor conversion for a class of its own.
 """
 
 import contextlib
@@ -36,6 +37,24 @@ def _import() -> Any:
         _lent(ops, "register_tensor_conversion_function", tf.register_tensor_conversion_function),
     ):
         return importlib.import_module("mesh_tensorflow")
+
+
+@contextlib.contextmanager
+def without_grappler() -> Iterator[None]:
+    """Functions that this thread calls in here skip TensorFlow's graph optimizer.
+
+    It does not know that a mesh's graph is one graph many times over, and takes longer than all the rest of
+    starting up. TensorFlow 2.22's public switch for it holds for the whole process.
+    """
+    context = importlib.import_module("tensorflow.python.eager.context")
+    usual = context.context().function_call_options
+    config = tf.compat.v1.ConfigProto.FromString(usual.config_proto_serialized)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    context.context().function_call_options = context.FunctionCallOptions(usual.executor_type, config)
+    try:
+        yield
+    finally:
+        context.context().function_call_options = usual
 
 
 mtf: Any = _import()

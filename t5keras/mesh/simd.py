@@ -9,10 +9,11 @@ from typing import Any
 import tensorflow as tf
 
 from t5keras.errors import InputError
-from t5keras.mesh.cores import Lower, Slices, Storage
+from t5keras.mesh.computation import Computation, Slices
+from t5keras.mesh.cores import Storage
 from t5keras.mesh.dimensions import mesh_shape_and_rules
 from t5keras.mesh.layout import Layout
-from t5keras.mesh.shim import mtf
+from t5keras.mesh.shim import mtf, without_grappler
 from t5keras.workers import is_tpu
 
 # Collective ops find each other by keys that hold for the whole process. TensorFlow counts its own from 1.
@@ -106,13 +107,21 @@ class ReplicaCores:
             )
         return Storage(variable.values, [variable])
 
-    def run(self, lower: Lower, inputs: Slices) -> Slices:
+    def compile(self, computation: Computation) -> Callable:
+        def run(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            return computation.join(self._run(computation, computation.split(inputs)))
+
+        function = tf.function(run, autograph=False).get_concrete_function(
+            {name: tf.TensorSpec(x.shape.to_integer_list, x.dtype) for name, x in computation.inputs.items()}
+        )
+        return function if self.uses_xla else without_grappler()(function)
+
+    def _run(self, computation: Computation, inputs: Slices) -> Slices:
         instances: dict[int, int] = collections.defaultdict(_keys.__next__)
 
         def replica(own: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-            mesh = self._mesh(tf.distribute.get_replica_context().replica_id_in_sync_group, instances)
-            outputs = lower(mesh, {name: [part] for name, part in own.items()})
-            return {name: part for name, (part,) in outputs.items()}
+            core = tf.distribute.get_replica_context().replica_id_in_sync_group
+            return lower_for_core(computation, self._mesh(core, instances), own)
 
         def of_replica(context: Any) -> dict[str, tf.Tensor]:
             return {name: parts[context.replica_id_in_sync_group] for name, parts in inputs.items()}
@@ -129,6 +138,15 @@ class ReplicaCores:
             return TpuMesh(self.layout, core, self._xla_ids)
         token = self._tokens[int(tf.get_static_value(core))]
         return _CollectiveMesh(self.layout, core, self._strategy.extended.worker_devices, token, instances)
+
+
+def lower_for_core(
+    computation: Computation, mesh: TpuMesh, inputs: dict[str, tf.Tensor]
+) -> dict[str, tf.Tensor]:
+    """Returns a core's slices of the outputs, given its slices of the inputs."""
+    given = {computation.inputs[name]: mesh.LaidOutTensor([part]) for name, part in inputs.items()}
+    tensors = computation.lower(mesh, computation.operations, given)
+    return {name: tensors[y].to_laid_out_tensor().one_slice for name, y in computation.outputs.items()}
 
 
 def xla_replica_ids(strategy: tf.distribute.Strategy) -> list[int]:

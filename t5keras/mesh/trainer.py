@@ -10,6 +10,7 @@ from t5keras.mesh.adafactor import ShardedAdafactor, step_settings
 from t5keras.mesh.backbone import ShardedBackbone
 from t5keras.mesh.dimensions import named
 from t5keras.mesh.dropout import Dropout, row_seeds
+from t5keras.mesh.loop import loop
 from t5keras.mesh.loss import Objective, token_losses
 from t5keras.mesh.network import Network
 from t5keras.mesh.operations import bind, per_core
@@ -109,10 +110,6 @@ def _form(optimizer: Adafactor) -> tuple[int, bool]:
 
 
 def _sum_over_parts(function: Callable, batch: Mapping[str, Tensor], parts: int) -> list[Tensor]:
-    """Sums over micro-batches on each core, and across cores only once, at the end.
-
-    `mtf.serialize_training_step` would let ten micro-batches be in memory at a time.
-    """
     if parts == 1:
         return function(batch)
 
@@ -121,10 +118,7 @@ def _sum_over_parts(function: Callable, batch: Mapping[str, Tensor], parts: int)
         return per_core(bind(_part, parts), [x, index], [*named(batch=rows.size // parts), *others])
 
     def one_part(index: Tensor) -> list[Tensor]:
-        return [index + 1, *function({name: take(x, index) for name, x in batch.items()})]
+        goes_on = per_core(lambda index: index + 1 < parts, [index], dtype=tf.bool)
+        return [goes_on, index + 1, *function({name: take(x, index) for name, x in batch.items()})]
 
-    def goes_on(index: Tensor) -> Tensor:
-        return per_core(lambda index: index < parts, [index], dtype=tf.bool)
-
-    zero = mtf.constant(batch["seeds"].mesh, 0, dtype=tf.int32)
-    return mtf.while_loop(goes_on, one_part, [zero], has_accumulators=True, parallel_iterations=1)[1:]
+    return loop(one_part, [mtf.constant(batch["seeds"].mesh, 0, dtype=tf.int32)])[1:]
