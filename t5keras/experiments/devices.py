@@ -80,7 +80,10 @@ def _tpu_strategy(name: str) -> tf.distribute.Strategy:
         tf.tpu.experimental.initialize_tpu_system(resolver)
         return tf.distribute.TPUStrategy(resolver)
     except (tf.errors.OpError, ValueError, RuntimeError, ImportError) as error:
-        cause = str(getattr(error, "message", error)).strip().partition("\n")[0]
+        lines = str(getattr(error, "message", error)).splitlines()
+        cause = next(
+            (line for line in lines if line[:1].strip() and not line.endswith(":")), "no TPU answers"
+        )
         raise InputError(
             f"Cannot use the TPU {name!r} ({cause:.200}). It needs tensorflow-tpu in place of tensorflow. "
             "On a TPU VM its name is `local`; for a pod, give the pod's name or grpc://ADDRESS."

@@ -1,0 +1,73 @@
+"""`t5keras plan`."""
+
+import json
+import math
+
+import pytest
+
+from t5keras import T5
+from t5keras.cli.main import main
+from t5keras.experiments.optimizers import make_optimizer
+from t5keras.experiments.plan import outline
+from t5keras.experiments.yaml_files import load_experiment
+
+
+@pytest.fixture
+def plan(capsys):
+    def run(*arguments):
+        assert main(["plan", *arguments, "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "change", ["trainer.optimizer=adafactor", "trainer.optimizer=adam", "model.lora_rank=4"]
+)
+def test_weights_and_optimizer_state_are_those_of_the_real_model(plan, change):
+    sets = [change, "model.vocab_size=256", "model.num_layers=1"]
+    experiment = load_experiment("pretrain/tiny", sets)
+    model, optimizer = T5(outline(experiment)[0]), make_optimizer(experiment.trainer)
+    optimizer.build(model.trainable_weights)
+
+    def size(variables):
+        return sum(4 * math.prod(variable.shape) for variable in variables if variable.shape)
+
+    sizes = plan("pretrain/tiny", "--set", *sets)["bytes_per_core"]
+    expected = size(model.weights), size(optimizer.variables), size(model.trainable_weights)
+    assert (sizes["weights"], sizes["optimizer"], sizes["gradients"]) == expected
+
+
+@pytest.mark.parametrize("name", ["pretrain/3b", "pretrain/11b", "finetune/3b", "finetune/11b"])
+def test_the_large_jobs_fit_their_slices_and_not_one_core(plan, name):
+    result = plan(name)
+    assert result["fits"]
+    assert result["parameters"] == (11_307_321_344 if "11b" in name else 2_851_598_336)
+    ways = 32 if "11b" in name else 8
+    assert result["bytes_per_core"]["weights"] == pytest.approx(4 * result["parameters"] / ways, rel=0.001)
+    assert plan(name, "--set", "runtime.mesh=null")["fits"] is False
+
+
+def test_activations_follow_the_rows_on_a_core(plan):
+    def activations(*arguments):
+        return plan("pretrain/baseline", *arguments)["bytes_per_core"]["activations"]
+
+    assert activations() == 8 * activations("--accelerator", "h100-8")
+    assert activations() == 4 * activations("--set", "runtime.micro_batches=4")
+    assert activations() > 3 * activations("--set", "runtime.recompute=true")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["pretrain/11b", "--accelerator", "v4-1024"], 2, "has 1024 cores, but v4-1024 has 512"),
+        (["pretrain/11b", "--accelerator", "v9"], 2, "The kinds are v2, v3"),
+        (["pretrain/11b", "--set", "runtime.mesh.model=48"], 2, "does not divide num_heads=128"),
+        (["pretrain/11b", "--set", "model.lora_rank=8"], 2, "do not go with runtime.mesh"),
+        (["pretrain/11b", "--set", "runtime.mesh=null"], 0, "Split the model over more cores"),
+        (["pretrain/baseline", "--accelerator", "t4"], 0, "Raise runtime.micro_batches"),
+    ],
+)
+def test_what_does_not_fit_comes_with_a_remedy(capsys, arguments, status, message):
+    assert main(["plan", *arguments]) == status
+    assert message in "".join(capsys.readouterr())
