@@ -35,7 +35,7 @@ from t5keras.c4.page import Notes, Page
 
 FILES = 20
 MIB = 1 << 20
-PAGES_IN_A_MONTH = 2.5e9
+PAGES_IN_A_MONTH = 2.9e9  # Common Crawl's count for February 2019.
 
 
 class Run(NamedTuple):
@@ -197,7 +197,7 @@ def main() -> None:
     parser.add_argument(
         "--parts", nargs="+", choices=["peer", "workers", "scale"], default=["peer", "workers", "scale"]
     )
-    parser.add_argument("--megabytes", type=float, default=300, help="of the large crawl, unpacked")
+    parser.add_argument("--megabytes", type=float, default=250, help="of the large crawl, unpacked")
     parser.add_argument("--repeats", type=int, default=7)
     args = parser.parse_args()
     paths = sorted(map(str, pathlib.Path(args.wet).glob("*.gz")))

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import operator
 import pathlib
 import re
@@ -36,21 +37,22 @@ def detect_language(text: str, seed: int = 0) -> tuple[str, float]:
 
 @functools.cache
 def _profiles() -> DetectorFactory:
-    """Loaded in sorted order: langdetect's own follows the file system, and with it the rounding."""
+    """langdetect's profiles, with an array for each n-gram.
+
+    The languages are in sorted order: its own loader follows the file system, and so does its rounding.
+    """
     factory = DetectorFactory()
-    paths = [pathlib.Path(PROFILES_DIRECTORY, code) for code in languages()]
-    factory.load_json_profile([path.read_text(encoding="utf-8") for path in paths])
+    factory.langlist = languages()
+    profiles = [json.loads(pathlib.Path(PROFILES_DIRECTORY, code).read_bytes()) for code in factory.langlist]
+    ngrams = dict.fromkeys(ngram for profile in profiles for ngram in profile["freq"])
+    rows = {ngram: row for row, ngram in enumerate(ngrams)}
+    table = np.zeros((len(rows), len(profiles)))  # [n-grams, languages]
+    for column, profile in enumerate(profiles):
+        counts, totals = profile["freq"], profile["n_words"]
+        table[[rows[n] for n in counts], column] = [count / totals[len(n) - 1] for n, count in counts.items()]
+    # The detector never looks up a lone space, or three characters that span two words.
+    factory.word_lang_prob_map = {n: table[row] for n, row in rows.items() if " " not in (n, n[1:-1])}
     return factory
-
-
-@functools.cache
-def _known_ngrams() -> frozenset[str]:
-    return frozenset(gram for gram in _profiles().word_lang_prob_map if " " not in (gram, gram[1:-1]))
-
-
-@functools.cache
-def _frequencies(ngram: str) -> np.ndarray:
-    return np.array(_profiles().word_lang_prob_map[ngram])  # [languages]
 
 
 class _Normalized(dict[int, str]):
@@ -85,13 +87,15 @@ class _Detector(Detector):
         upper = list(map(str.isupper, text))
         not_shouted = map(operator.not_, map(operator.and_, upper, upper[1:]))
         by_last_letter = itertools.compress(zip(ones, twos, threes, strict=False), not_shouted)
-        return list(filter(_known_ngrams().__contains__, itertools.chain.from_iterable(by_last_letter)))
+        return list(
+            filter(self.word_lang_prob_map.__contains__, itertools.chain.from_iterable(by_last_letter))
+        )
 
     def _init_probability(self) -> np.ndarray:
         return np.array(super()._init_probability())
 
     def _update_lang_prob(self, prob: np.ndarray, word: str, alpha: float) -> None:
-        prob *= _frequencies(word) + alpha / self.BASE_FREQ
+        prob *= self.word_lang_prob_map[word] + alpha / self.BASE_FREQ
 
     def _normalize_prob(self, prob: np.ndarray) -> float:
         prob /= np.add.reduce(prob)

@@ -1,22 +1,19 @@
-"""Chooses the Beam runner and runs the pipeline on it. What Beam 2.78's runners need is all here."""
+"""Chooses the Beam runner and runs the pipeline on it."""
 
 import contextlib
 import io
 import os
 import re
-import shlex
-import subprocess
-import sys
 from collections.abc import Sequence
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.runner import PipelineState, create_runner
-from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from t5keras.c4.inputs import InputFile
 from t5keras.c4.job import Job
+from t5keras.c4.local_workers import runner_with_processes
 from t5keras.c4.pipeline import add_steps
 from t5keras.errors import InputError, suggest
 
@@ -36,7 +33,8 @@ class Runner:
         name = _parse(flags).view_as(StandardOptions).runner or "direct"
         if name.lower() in _LOCAL:
             self._options = _parse(flags, strict=True)
-            self._runner = _local_runner(self._options, workers or _default_workers(files), len(files))
+            workers = min(workers or _default_workers(files), len(files))
+            self._runner = None if _uses_our_processes(self._options, workers) else FnApiRunner()
             return
         if workers is not None:
             raise InputError(f"--workers is for local runs. Size {name} with its own options, after `--`.")
@@ -58,8 +56,14 @@ class Runner:
             self._options.view_as(StandardOptions).runner = None
 
     def run(self, files: Sequence[tuple[int, InputFile]], job: Job) -> None:
-        pipeline, result = beam.Pipeline(self._runner, self._options), None
-        add_steps(pipeline, files, job)
+        with contextlib.nullcontext(self._runner) if self._runner else runner_with_processes() as runner:
+            pipeline = beam.Pipeline(runner, self._options)
+            add_steps(pipeline, files, job)
+            self._finish(pipeline)
+
+    @staticmethod
+    def _finish(pipeline: beam.Pipeline) -> None:
+        result = None
         try:
             result = pipeline.run()
             state = result.wait_until_finish()
@@ -79,13 +83,13 @@ def _parse(flags: Sequence[str], strict: bool = False) -> PipelineOptions:
     try:
         with contextlib.redirect_stderr(complaint):
             options = PipelineOptions(list(flags))
-            known = [f"--{name}" for name in PipelineOptions([]).get_all_options()]
             options.view_as(StandardOptions)
-            unknown = _unknown(flags) if strict else []
+            unknown = _unknown(flags) if strict and flags else []
     except SystemExit:
         cause = complaint.getvalue().rpartition("error: ")[2].strip()
         raise InputError(f"Beam refuses the options after `--`: {cause}.") from None
     if unknown:
+        known = [f"--{name}" for name in PipelineOptions([]).get_all_options()]
         hint = suggest(unknown[0].partition("=")[0], known)
         raise InputError(f"{unknown[0]!r} is no option of Beam's.{hint} Those of t5keras go before `--`.")
     return options
@@ -106,15 +110,14 @@ def _default_workers(files: Sequence[InputFile]) -> int:
     return cores if sum(file.size for file in files) >= _WORTH_PROCESSES else 1
 
 
-def _local_runner(options: PipelineOptions, workers: int, files: int) -> FnApiRunner:
+def _uses_our_processes(options: PipelineOptions, workers: int) -> bool:
+    """Sets the number of workers, unless Beam's own options do."""
     direct = options.view_as(DirectOptions)
-    if direct.direct_running_mode != "in_memory":  # The user's own choice.
-        return FnApiRunner()
+    if direct.direct_running_mode != "in_memory":
+        return False
     if direct.direct_num_workers == 1:
-        direct.direct_num_workers = min(workers, files)
+        direct.direct_num_workers = workers
     if direct.direct_num_workers == 1:
-        return FnApiRunner()
-    direct.direct_running_mode = None  # Its `multi_processing` mode would replace our command.
-    words = [sys.executable, os.path.join(os.path.dirname(__file__), "worker.py"), str(os.getpid())]
-    command = f"exec {shlex.join(words)}" if os.name == "posix" else subprocess.list2cmdline(words)
-    return FnApiRunner(default_environment=SubprocessSDKEnvironment.from_command_string(command))
+        return False
+    direct.direct_running_mode = None  # Its `multi_processing` mode would replace our worker's command.
+    return True

@@ -115,7 +115,11 @@ def _url(headers: StatusAndHeaders) -> str:
 
 
 def _name(headers: StatusAndHeaders) -> str:
-    return f"the record of {url:.200}" if (url := _url(headers)) else "a record without a URL"
+    if url := _url(headers):
+        return f"the record of {url:.200}"
+    return (
+        "the warcinfo record" if headers.get_header("WARC-Type") == "warcinfo" else "a record without a URL"
+    )
 
 
 def _matches_digest(headers: StatusAndHeaders, body: bytes) -> bool | None:

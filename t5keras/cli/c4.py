@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--unfiltered", action="store_true", help="switch off every rule but language")
     add("--domains", metavar="FILE", help="keep only these domains and their subdomains, one a line")
     add("--urls", metavar="FILE", help="keep only these URLs, one a line")
-    add("--end-marks", metavar="TEXT", help=f"what a line may end in (default for en: {c4.rules.END_MARKS})")
+    add("--end-marks", metavar="TEXT", help="what a line may end in (default for en: .!? and closing quotes)")
     for name, (metavar, text) in _VALUES.items():
         value = getattr(c4.Settings, name)
         add(flag(name), type=type(value), default=value, metavar=metavar, help=f"{text} (default: {value})")
@@ -105,4 +105,6 @@ def _show(samples: dict[str, list[dict[str, str]]], wanted: str) -> None:
         text = (
             f"{rule}{reason}: {sample['url']}\n{textwrap.indent(sample['text'] or '(no text left)', '    ')}"
         )
-        print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text))  # A page must not steer the terminal.
+        text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)  # No page may steer the terminal.
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "replace").decode(encoding))

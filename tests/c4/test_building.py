@@ -1,9 +1,11 @@
+import contextlib
 import dataclasses
 import json
 import os
 import shutil
 
 import filelock
+import psutil
 import pytest
 
 from t5keras import c4, storage
@@ -265,3 +267,18 @@ def test_inputs_and_output_may_be_urls(crawl, built, tmp_path):
     report = c4.build(urls, output, SETTINGS)
     assert storage.is_remote(report["files"][0]["path"])
     assert read_pages(tmp_path / "out") == read_pages(built)
+
+
+def test_a_worker_that_dies_ends_the_run_with_one_message(crawl, tmp_path, capfd):
+    others = psutil.Process().children()
+    # The largest file goes first, and keeps one worker busy while the other finishes a small one.
+    long = write_wet(tmp_path / "long.gz", [(f"http://a.com/{n}", prose(n)) for n in range(600)])
+
+    def kill_the_workers(message):
+        for child in set(psutil.Process().children()) - set(others):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+
+    with pytest.raises(InputError, match=r"return code -9.*lower --workers"):
+        c4.build([*crawl, long], tmp_path / "out", SETTINGS, workers=2, progress=kill_the_workers)
+    assert "Traceback" not in capfd.readouterr().err
