@@ -13,10 +13,12 @@ FOLDERS = {"t5keras": "t5keras", "t5keras.tasks": "tasks", "t5keras.configs": "c
 EXTRAS = {
     "c4": ["apache-beam>=2.78,<3"],
     "parquet": ["pyarrow>=15"],
+    "plot": ["matplotlib>=3.7"],
     "xlsx": ["openpyxl>=3.1"],
 }
 EXTRAS["test"] = [
     *EXTRAS["parquet"],
+    *EXTRAS["plot"],
     *EXTRAS["xlsx"],
     "apache-beam[dask]>=2.78,<3",
     "hypothesis>=6",

@@ -31,7 +31,7 @@ _FLAG = re.compile(r"^--[a-z0-9_-]+(?==|\Z)")
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command line, and returns its exit status."""
     argv = _with_dashes(sys.argv[1:] if argv is None else argv)
-    if argv[:1] != ["train"]:  # That one decides when it has read its experiment's paths.
+    if argv[:1] not in (["train"], ["study"]):  # Those decide when they have read their file's paths.
         seek_credentials_only_for(argv)
     # seqio imports JAX, which would take the accelerator from TensorFlow, or ask a cloud host about TPUs.
     os.environ.setdefault("JAX_PLATFORMS", "cpu")

@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
 SHIPPED = pathlib.Path(__file__).parents[1] / "configs"
+STUDIES = SHIPPED / "studies"
 
 # Setting one key of a group clears the others, so that `--set trainer.steps=9` works on a file with epochs.
 _ALTERNATIVES = [
@@ -38,7 +39,8 @@ def load_experiment(name: storage.Path, overrides: Sequence[str] = ()) -> Experi
 
 
 def shipped_names() -> list[str]:
-    return sorted(path.relative_to(SHIPPED).with_suffix("").as_posix() for path in SHIPPED.glob("**/*.yaml"))
+    paths = (path for path in SHIPPED.glob("**/*.yaml") if path.parent != STUDIES)
+    return sorted(path.relative_to(SHIPPED).with_suffix("").as_posix() for path in paths)
 
 
 def read_values(name: str, extended_by: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -46,15 +48,17 @@ def read_values(name: str, extended_by: tuple[str, ...] = ()) -> dict[str, Any]:
     path = _find(name, os.path.dirname(extended_by[-1]) if extended_by else "")
     if path in extended_by or len(extended_by) > MAX_DEPTH:
         raise InputError(f"{extended_by[0]}: `extends` goes round in a circle, through {path}.")
-    values = _load("\n".join(read_lines(path)), path)
+    values = load_yaml("\n".join(read_lines(path)), path)
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold a mapping with the keys model, data and trainer.")
+    if values.keys() & {"baseline", "variants"}:
+        raise InputError(f"{path} is a study, not one experiment. Run it with `t5keras study`.")
     if values.pop("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(f"{path} is not in format {FORMAT_VERSION}. If a newer t5keras wrote it, upgrade.")
     parent = values.pop("extends", None)
     if not isinstance(parent, str | None):
         raise InputError(f"{path}: extends must name one file, not {parent!r:.60}.")
-    return values if parent is None else _merge(read_values(parent, (*extended_by, path)), values)
+    return values if parent is None else merge(read_values(parent, (*extended_by, path)), values)
 
 
 def with_overrides(values: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
@@ -64,10 +68,10 @@ def with_overrides(values: dict[str, Any], overrides: Sequence[str]) -> dict[str
             raise InputError(f"--set {override} must read KEY=VALUE, as in trainer.steps=100.")
         # These hold colons and braces, which YAML would take for a mapping.
         is_text = key in ("data.prefix", "data.template") and text != "null"
-        change: Any = text if is_text else _load(text, f"--set {key}")
+        change: Any = text if is_text else load_yaml(text, f"--set {key}")
         for part in reversed(key.strip().split(".")):
             change = {part: change}
-        values = _merge(values, change)
+        values = merge(values, change)
     return values
 
 
@@ -76,13 +80,13 @@ def dump(experiment: Experiment) -> bytes:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True).encode()
 
 
-def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     given = {key for key, value in changes.items() if value is not None}
     cleared = {key for group in _ALTERNATIVES if group & given for key in group}
     merged = {key: value for key, value in base.items() if key not in cleared}
     for key, value in changes.items():
         both_nest = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = _merge(merged[key], value) if both_nest else value
+        merged[key] = merge(merged[key], value) if both_nest else value
     return merged
 
 
@@ -121,7 +125,7 @@ for _class in (_Loader, _Dumper):  # PyYAML follows YAML 1.1, where `1e-3` is te
     )
 
 
-def _load(text: str, where: str) -> Any:
+def load_yaml(text: str, where: str) -> Any:
     try:
         depth = 0
         for event in yaml.parse(text, _Loader):

@@ -1,0 +1,1 @@
+"""Studies: a baseline and its variants, each pre-trained, fine-tuned and scored, in one table."""

@@ -1,0 +1,75 @@
+"""What a study keeps on disk, besides the model folders of its stages."""
+
+import json
+import os
+from typing import Any
+
+from t5keras import hub, storage
+from t5keras.errors import InputError
+from t5keras.experiments.studies import stages
+from t5keras.experiments.studies.schema import Study
+
+FORMAT_VERSION = 1
+MARKER, RESULT = "studies.json", "result.json"
+ENDINGS = (".md", ".csv", ".png")
+
+Scores = dict[str, dict[str, float]]  # Each task's metrics.
+
+
+def table_path(output: str, study: Study, ending: str) -> str:
+    return os.path.join(output, f"{study.name}{'-tiny' * bool(study.tiny)}{ending}")
+
+
+def check_output(output: str, study: Study) -> None:
+    """Refuses a folder that cannot be written, or where a file that no study wrote would be replaced."""
+    if not storage.is_remote(output):
+        nearest = output
+        while not os.path.lexists(nearest):
+            nearest = os.path.dirname(nearest)
+        if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
+            raise InputError(f"{nearest} is not a folder that can be written to. Give another --output.")
+    tables = [table_path(output, study, ending) for ending in ENDINGS]
+    ours = _tables(output)
+    for path in tables:
+        if storage.is_file(path) and os.path.basename(path) not in ours:
+            raise InputError(f"The study would replace {path}. Move it away, or give another --output.")
+
+
+def claim(output: str, study: Study) -> None:
+    """Makes the folder, and notes which of its files a later run may replace."""
+    storage.make_folder(os.path.join(output, stages.FOLDER))
+    names = {*_tables(output), *(os.path.basename(table_path(output, study, end)) for end in ENDINGS)}
+    _write(os.path.join(output, MARKER), {"tables": sorted(names)})
+
+
+def read_result(output: str, stage: stages.Stage) -> Scores | None:
+    """Returns a finished stage's scores, which may be empty, or None if it is not finished."""
+    path = os.path.join(stage.folder(output), RESULT)
+    return _read(path, "scores") if storage.is_file(path) else None
+
+
+def write_result(output: str, stage: stages.Stage, scores: Scores) -> None:
+    """Marks a stage as finished."""
+    storage.make_folder(stage.folder(output))
+    after = [os.path.basename(before.folder(output)) for before in stage.after]
+    _write(os.path.join(stage.folder(output), RESULT), {"for": stage.label, "after": after, "scores": scores})
+
+
+def _tables(output: str) -> list[str]:
+    path = os.path.join(output, MARKER)
+    return _read(path, "tables") if storage.is_file(path) else []
+
+
+def _read(path: str, key: str) -> Any:
+    try:
+        values = hub.read_json(path)
+    except InputError:
+        raise InputError(f"{path} is damaged. Delete it, and run the same command again.") from None
+    if values.get("format_version") != FORMAT_VERSION or key not in values:
+        raise InputError(f"{path} is not in format {FORMAT_VERSION}. If a newer t5keras wrote it, upgrade.")
+    return values[key]
+
+
+def _write(path: str, values: dict[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2, ensure_ascii=False)
+    storage.write_bytes(path, f"{text}\n".encode())

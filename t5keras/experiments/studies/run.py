@@ -1,0 +1,175 @@
+"""Runs the stages of a study that are not finished, and writes its tables."""
+
+import contextlib
+import gc
+import importlib.util
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+
+import keras
+
+from t5keras import hub, registry, storage
+from t5keras.ensemble import Ensemble
+from t5keras.errors import DataWarning, InputError
+from t5keras.evaluation import best
+from t5keras.evaluation.evaluator import evaluate_task
+from t5keras.experiments import devices
+from t5keras.experiments.model_folder import check_model_folder
+from t5keras.experiments.plan import make_plan
+from t5keras.experiments.schema import Experiment
+from t5keras.experiments.studies import output_folder
+from t5keras.experiments.studies.chains import make_chain
+from t5keras.experiments.studies.files import absolute
+from t5keras.experiments.studies.inventory import Inventory
+from t5keras.experiments.studies.output_folder import Scores
+from t5keras.experiments.studies.schema import Study
+from t5keras.experiments.studies.stages import Agenda, Stage
+from t5keras.experiments.studies.stand_ins import StandIns
+from t5keras.experiments.studies.table import Table, make_table, write_csv
+from t5keras.experiments.train import train
+from t5keras.sources.data_dir import get_data_dir, set_data_dir
+from t5keras.workers import Workers
+
+
+def run_study(study: Study, output: storage.Path) -> Table:
+    """Returns the table, which is also in `output` as Markdown, as CSV and, with matplotlib, as a plot.
+
+    ```python
+    table = run_study(load_study("objectives", tiny=True, data_dir="data"), "runs/studies")
+    print(table.markdown())
+    ```
+    """
+    output = absolute(os.fspath(output))
+    output_folder.check_output(output, study)
+    plots = importlib.util.find_spec("matplotlib") is not None
+    if not plots:
+        _say("There will be no plot. For one, `pip install matplotlib` and run the same command again.")
+    with _opened(study, output) as (agenda, notes):
+        for note in notes:
+            _say(note)
+        output_folder.claim(output, study)
+        results = {stage: output_folder.read_result(output, stage) for stage in agenda.stages}
+        pending = _pending(agenda, results)
+        _say(f"{len(pending)} of {len(results)} stages are left to run.")
+        for number, stage in enumerate(pending, 1):
+            _say(f"Stage {number} of {len(pending)}: {stage.kind} for {stage.label}")
+            results[stage] = _run_stage(stage, output)
+            _write(make_table(agenda, results, notes), study, output)
+    table = make_table(agenda, results, notes)
+    _write(table, study, output)
+    if plots:
+        from t5keras.experiments.studies.plot import write_plot
+
+        write_plot(table, output_folder.table_path(output, study, ".png"))
+    return table
+
+
+@contextlib.contextmanager
+def _opened(study: Study, output: str) -> Iterator[tuple[Agenda, list[str]]]:
+    """Finds the devices and all the data, and afterwards leaves the registries as they were."""
+    experiments = [
+        experiment
+        for row in study.rows
+        for task in study.tasks
+        for experiment in make_chain(study, row, task).values()
+    ]
+    _start_devices(experiments)
+    with contextlib.ExitStack() as undo:
+        undo.callback(set_data_dir, get_data_dir())
+        set_data_dir(study.data_dir)
+        registry.load_tasks([*study.imports, *(name for each in experiments for name in each.imports)])
+        if study.tiny is None:
+            yield Agenda(study, Inventory()), []
+            return
+        undo.enter_context(warnings.catch_warnings())  # The table tells of the lengths, once.
+        warnings.filterwarnings("ignore", ".*(and lost the rest|reached the limit)", DataWarning)
+        texts = [experiment.data.text for experiment in experiments if experiment.data.text]
+        data = StandIns(study, study.tiny, texts, output, undo)
+        agenda = Agenda(study, data)
+        yield agenda, data.notes()
+
+
+def _start_devices(experiments: list[Experiment]) -> None:
+    """TensorFlow fixes its devices at its first op, which looking at the data may already run."""
+    runtime = max((experiment.runtime for experiment in experiments), key=lambda each: each.cpu_devices or 0)
+    strategy = devices.make_strategy(runtime)
+    if strategy is not None and Workers(strategy).count > 1:
+        raise InputError(
+            "A study runs from one process, on its GPUs or on a TPU pod. Unset TF_CONFIG, and set "
+            "runtime.strategy to auto. To use several machines, give each some --variants or --seeds."
+        )
+
+
+def _pending(agenda: Agenda, results: dict[Stage, Scores | None]) -> list[Stage]:
+    """Returns what the table still needs. A stage that only finished ones needed may have been deleted."""
+    needed = {stage for cell in agenda.cells.values() for stage in cell.values()}
+    for stage in reversed(agenda.stages):
+        if stage in needed and results[stage] is None:
+            needed.update(stage.after)
+    return [stage for stage in agenda.stages if stage in needed and results[stage] is None]
+
+
+def _run_stage(stage: Stage, output: str) -> Scores:
+    work = _score_ensemble if stage.kind == "ensemble" else _train
+    try:
+        return work(stage, output)
+    except InputError as error:
+        raise InputError(f"{stage.label} ({stage.folder(output)}): {error}") from error
+    finally:
+        _free_memory()
+
+
+def _free_memory() -> None:
+    """A model and its traced graphs refer to each other, so they outlast their stage until collected."""
+    keras.backend.clear_session(free_memory=False)
+    gc.collect()
+
+
+def _train(stage: Stage, output: str) -> Scores:
+    plan, folder = make_plan(stage.runnable(output)), stage.folder(output)
+    try:
+        check_model_folder(folder, plan, overwrite=False)
+    except InputError as error:
+        cause = str(error).partition(" Give ")[0]
+        raise InputError(f"{cause} Undo that change, or delete the folder to start the stage anew.") from None
+    outcome = train(plan, folder)
+    scores = {
+        task: hub.read_json(os.path.join(_best(stage, output, task), best.RECORD_FILE))["metrics"]
+        for task in stage.experiment.evaluation.tasks or ()
+    }
+    output_folder.write_result(output, stage, scores)
+    if outcome.signal:  # It came during the last step, which a run finishes.
+        _say("Stopped. Run the same command to go on.")
+        raise SystemExit(128 + outcome.signal)
+    return scores
+
+
+def _score_ensemble(stage: Stage, output: str) -> Scores:
+    """Each member comes from the checkpoint that was its own best on the task."""
+    options, scores = stage.experiment.evaluation, {}
+    for task in options.tasks or ():
+        model = Ensemble.from_presets([_best(member, output, task) for member in stage.after])
+        scores[task] = evaluate_task(model, task, options.split, options.limit, seed=0)[task].metrics
+    output_folder.write_result(output, stage, scores)
+    return scores
+
+
+def _best(stage: Stage, output: str, task: str) -> str:
+    folder = os.path.join(stage.folder(output), best.FOLDER, task)
+    if not storage.is_file(os.path.join(folder, best.RECORD_FILE)):
+        raise InputError(
+            f"{folder} is missing. If it was deleted, delete {stage.folder(output)} too, to train it again. "
+            "If not, the task gave no score: its split needs labels."
+        )
+    return folder
+
+
+def _write(table: Table, study: Study, output: str) -> None:
+    storage.write_bytes(output_folder.table_path(output, study, ".md"), table.markdown().encode())
+    write_csv(table, output_folder.table_path(output, study, ".csv"))
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
