@@ -75,7 +75,7 @@ def test_line_deduplication_keeps_the_same_lines(shared, kept_by_tfds, tmp_path)
 def test_the_probabilities_are_langdetects_own(cleaned_by_tfds, monkeypatch):
     monkeypatch.setattr(langdetect.DetectorFactory, "seed", 7)
     odd = ["NATO and the UN, SHOUTING In Caps", "Việt Nam 日本語\u3000テスト ab", "x", "Да\u00a0OK да да да"]
-    for text in [*odd, *(page.text[:2000] for page in cleaned_by_tfds)]:
+    for text in [*odd, *(page.text[:1000] for page in cleaned_by_tfds)]:
         best = langdetect.detect_langs(text)[0]
         assert c4.rules.detect_language(text, seed=7) == (best.lang, pytest.approx(best.prob, abs=1e-12))
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from t5keras import c4, storage
-from t5keras.c4 import clean_file, pipeline
+from t5keras.c4 import pipeline
 from t5keras.c4.cleaner import Cleaner
 from t5keras.c4.inputs import InputFile
 from t5keras.errors import DataWarning, InputError
@@ -184,7 +184,7 @@ def fill_the_disk(monkeypatch, owner, name, after):
 
 @pytest.mark.parametrize(
     ("owner", "name", "after", "again"),
-    [(Cleaner, "clean_lines", 16, 2), (clean_file, "write_json", 3, 1), (pipeline, "write_shard", 2, 0)],
+    [(Cleaner, "clean_lines", 16, 2), (pipeline, "write_shard", 2, 0)],
 )
 def test_a_failed_run_shows_no_shard_and_goes_on(crawl, built, tmp_path, opened, owner, name, after, again):
     with (

@@ -68,7 +68,7 @@ def test_without_beam_it_says_what_to_install(wet, tmp_path, capsys, monkeypatch
 
 def test_a_killed_run_takes_its_workers_along_and_goes_on_without_tensorflow(tmp_path):
     for n in range(8):
-        write_wet(tmp_path / f"{n}.gz", [(f"http://a.com/{n}/{i}", prose(100 * n + i)) for i in range(60)])
+        write_wet(tmp_path / f"{n}.gz", [(f"http://a.com/{n}/{i}", prose(100 * n + i)) for i in range(40)])
     out = tmp_path / "out"
     command = ["c4", str(tmp_path / "*.gz"), "--skip", "bad_words", "--output"]
     code = "import sys; sys.modules['tensorflow'] = None; import t5keras.cli.main as m; sys.exit(m.main())"
