@@ -31,7 +31,7 @@ def test_weights_and_optimizer_state_are_those_of_the_real_model(plan, change):
     optimizer.build(model.trainable_weights)
 
     def size(variables):
-        return sum(4 * math.prod(variable.shape) for variable in variables if variable.shape)
+        return sum(4 * math.prod(variable.shape) for variable in variables if len(variable.shape))
 
     sizes = plan("pretrain/tiny", "--set", *sets)["bytes_per_core"]
     expected = size(model.weights), size(optimizer.variables), size(model.trainable_weights)

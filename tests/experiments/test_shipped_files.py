@@ -2,9 +2,10 @@ import dataclasses
 
 import pytest
 
-from t5keras import T5Config, registry
+from t5keras import registry
 from t5keras.experiments.optimizers import make_optimizer
-from t5keras.experiments.plan import make_plan
+from t5keras.experiments.plan import make_plan, outline
+from t5keras.experiments.schema import Runtime
 from t5keras.experiments.yaml_files import load_experiment, shipped_names
 
 FINAL = {"small": 710_000, "base": 2_620_000, "large": 8_660_000, "3b": 33_500_000, "11b": 133_000_000}
@@ -13,9 +14,10 @@ FINAL = {"small": 710_000, "base": 2_620_000, "large": 8_660_000, "3b": 33_500_0
 @pytest.mark.parametrize("name", shipped_names())
 def test_every_shipped_file_makes_a_plan_for_tasks_that_exist(name):
     experiment = load_experiment(name)
-    T5Config.from_preset(experiment.model.preset)
+    if not experiment.model.preset.startswith("runs/"):  # What an earlier experiment of a chain left.
+        outline(experiment)
     model = dataclasses.replace(experiment.model, preset="t5-small")  # All sizes have its vocabulary.
-    assert make_plan(dataclasses.replace(experiment, model=model)).schedule(None)[0] > 0
+    assert make_plan(dataclasses.replace(experiment, model=model, runtime=Runtime())).schedule(None)[0] > 0
     tasks = experiment.data.task or []
     for task in [tasks] if isinstance(tasks, str) else tasks:
         assert registry.leaf_tasks(registry.get_task(task))
