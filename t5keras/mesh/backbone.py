@@ -29,6 +29,11 @@ class ShardedBackbone:
     """What training, scoring and decoding share. Weights hold nothing until they are drawn or loaded."""
 
     def __init__(self, config: T5Config, cores: Cores, dtype: tf.DType = tf.float32) -> None:
+        if config.additions:
+            raise InputError(
+                f"A mesh trains all weights, and has no {' or '.join(config.additions)}. Use T5 for adapters "
+                "and LoRA, or merge LoRA into the weights first."
+            )
         cores.layout.check(config)
         self.config, self.cores, self.dtype = config, cores, dtype
         self.weights = {

@@ -72,7 +72,7 @@ class MeshModel(Fitting):
         steps = self.train_function
         steps.iterator = iterator
         try:
-            return super().fit(tf.data.Dataset.from_tensors([0]).repeat(), shuffle=False, **kwargs)
+            return keras.Model.fit(self, tf.data.Dataset.from_tensors([0]).repeat(), shuffle=False, **kwargs)
         finally:
             steps.iterator = None
 

@@ -63,19 +63,20 @@ class Graph(mtf.Graph):
 
     def __init__(self, inline: bool) -> None:
         super().__init__()
-        self._inline, self._traces = inline, {}
+        self._inline = inline
+        self.traces: dict[tuple, Any] = {}
 
     def call(self, function: Callable, slices: Sequence[tf.Tensor], inline: bool) -> tuple[tf.Tensor, ...]:
         specs = tuple(tf.TensorSpec(x.shape, x.dtype) for x in slices)
-        if (function, specs) not in self._traces:
+        if (function, specs) not in self.traces:
 
             def on_core(*slices: tf.Tensor) -> list[tf.Tensor]:
                 return tf.nest.flatten(function(*slices))
 
             attributes = {} if inline or self._inline else {"_noinline": True}
             traced = tf.function(on_core, autograph=False, experimental_attributes=attributes)
-            self._traces[function, specs] = traced.get_concrete_function(*specs)
-        trace = self._traces[function, specs]
+            self.traces[function, specs] = traced.get_concrete_function(*specs)
+        trace = self.traces[function, specs]
         trace.add_to_graph()
         # The function as an op of its own. A `PartitionedCall` would be set up anew for each call.
         graph = tf.compat.v1.get_default_graph()

@@ -1,7 +1,6 @@
 """The SIMD mesh, which serves TPUs: every core runs one and the same program, as a replica of a strategy."""
 
 import collections
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,6 +32,13 @@ class TpuMesh(mtf.simd_mesh_impl.SimdMeshImpl):
     def __init__(self, layout: Layout, core: tf.Tensor, xla_ids: Sequence[int] | None = None) -> None:
         super().__init__(*mesh_shape_and_rules(layout), logical_to_physical=xla_ids)
         self._pnum_tensor = core
+        self._groups: dict[tuple[int, ...], list[list[int]]] = {}
+
+    def _create_group_assignment(self, mesh_axes: list[int]) -> list[list[int]]:
+        """Working it out for each sum anew would take minutes on a pod."""
+        if tuple(mesh_axes) not in self._groups:
+            self._groups[tuple(mesh_axes)] = super()._create_group_assignment(mesh_axes)
+        return self._groups[tuple(mesh_axes)]
 
 
 class _CollectiveMesh(TpuMesh):
@@ -95,9 +101,7 @@ class ReplicaCores:
                 f"Use a mesh of {replicas}, such as {Layout(replicas // model, model)}."
             )
         self.layout, self._strategy, self.uses_xla = layout, strategy, is_tpu(strategy)
-        if self.uses_xla:
-            self._xla_ids = xla_replica_ids(strategy)
-        else:
+        if not self.uses_xla:
             self._tokens = self.allocate("collective_order", lambda: tf.zeros([])).by_core
 
     def allocate(self, name: str, initial_value: Callable[[], tf.Tensor]) -> Storage:
@@ -108,20 +112,30 @@ class ReplicaCores:
         return Storage(variable.values, [variable])
 
     def compile(self, computation: Computation) -> Callable:
+        xla_ids = self.xla_ids() if self.uses_xla else None
+
         def run(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-            return computation.join(self._run(computation, computation.split(inputs)))
+            return computation.join(self._run(computation, computation.split(inputs), xla_ids))
 
         function = tf.function(run, autograph=False).get_concrete_function(
             {name: tf.TensorSpec(x.shape.to_integer_list, x.dtype) for name, x in computation.inputs.items()}
         )
         return function if self.uses_xla else without_grappler()(function)
 
-    def _run(self, computation: Computation, inputs: Slices) -> Slices:
+    def xla_ids(self) -> list[int]:
+        """Asks each replica for its number in XLA, which a `TPUStrategy` does not promise to be its own."""
+        from tensorflow.compiler.tf2xla.python import xla
+
+        ids = tf.function(lambda: self._strategy.run(xla.replica_id), autograph=False).get_concrete_function()
+        return [int(number) for number in self._strategy.experimental_local_results(ids())]
+
+    def _run(self, computation: Computation, inputs: Slices, xla_ids: list[int] | None) -> Slices:
         instances: dict[int, int] = collections.defaultdict(_keys.__next__)
 
         def replica(own: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             core = tf.distribute.get_replica_context().replica_id_in_sync_group
-            return lower_for_core(computation, self._mesh(core, instances), own)
+            mesh = TpuMesh(self.layout, core, xla_ids) if xla_ids else self._collective_mesh(core, instances)
+            return lower_for_core(computation, mesh, own)
 
         def of_replica(context: Any) -> dict[str, tf.Tensor]:
             return {name: parts[context.replica_id_in_sync_group] for name, parts in inputs.items()}
@@ -133,9 +147,7 @@ class ReplicaCores:
         )
         return {name: list(strategy.experimental_local_results(value)) for name, value in outputs.items()}
 
-    def _mesh(self, core: tf.Tensor, instances: dict[int, int]) -> TpuMesh:
-        if self.uses_xla:
-            return TpuMesh(self.layout, core, self._xla_ids)
+    def _collective_mesh(self, core: tf.Tensor, instances: dict[int, int]) -> TpuMesh:
         token = self._tokens[int(tf.get_static_value(core))]
         return _CollectiveMesh(self.layout, core, self._strategy.extended.worker_devices, token, instances)
 
@@ -147,11 +159,3 @@ def lower_for_core(
     given = {computation.inputs[name]: mesh.LaidOutTensor([part]) for name, part in inputs.items()}
     tensors = computation.lower(mesh, computation.operations, given)
     return {name: tensors[y].to_laid_out_tensor().one_slice for name, y in computation.outputs.items()}
-
-
-def xla_replica_ids(strategy: tf.distribute.Strategy) -> list[int]:
-    """Asks each replica for its number in XLA, which a `TPUStrategy` does not promise to be its own."""
-    from tensorflow.compiler.tf2xla.python import xla
-
-    ids = tf.function(functools.partial(strategy.run, xla.replica_id), autograph=False)()
-    return [int(number) for number in strategy.experimental_local_results(ids)]
