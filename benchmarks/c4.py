@@ -13,6 +13,7 @@ order. So it has the languages and the lines of real pages, and its spans are di
 
 import argparse
 import base64
+import gc
 import gzip
 import hashlib
 import itertools
@@ -75,6 +76,7 @@ def peer(paths: list[str], badwords: str, repeats: int, scratch: pathlib.Path) -
         return sum(file["clean_pages"] for file in report["files"])
 
     kept = {side: side() for side in (theirs, ours)}  # Both load their libraries and profiles.
+    gc.freeze()  # Otherwise each full collection walks TensorFlow's objects, which only the peer needs.
     seconds: dict[object, list[float]] = {side: [] for side in kept}
     for _, side in itertools.product(range(repeats), kept):
         start = time.process_time()

@@ -1,9 +1,7 @@
 """langdetect, seeded, with its inner loops made faster."""
 
 import functools
-import itertools
 import json
-import operator
 import pathlib
 import re
 
@@ -13,20 +11,23 @@ from langdetect.detector_factory import PROFILES_DIRECTORY, DetectorFactory
 from langdetect.lang_detect_exception import LangDetectException
 from langdetect.utils.ngram import NGram
 
+_CODE_BITS = 21  # An n-gram's key is its code points side by side.
 _SPACES = re.compile("  +")
 _LATIN = re.compile("[A-z]+")
 _BELOW_OTHER_SCRIPTS = re.compile(r"[\0-\u02ff]+")
 
 
-def languages() -> list[str]:
+@functools.cache
+def languages() -> tuple[str, ...]:
     """Returns the codes that langdetect knows, such as `en` and `zh-cn`."""
-    return sorted(path.name for path in pathlib.Path(PROFILES_DIRECTORY).glob("[a-z]*"))
+    return tuple(sorted(path.name for path in pathlib.Path(PROFILES_DIRECTORY).glob("[a-z]*")))
 
 
 def detect_language(text: str, seed: int = 0) -> tuple[str, float]:
     """Returns the likeliest language and its probability, or `("unknown", 0.0)` for a text of no letters."""
-    detector = _Detector(_profiles())
-    detector.seed = seed
+    factory = DetectorFactory()
+    factory.langlist, factory.seed = list(languages()), seed
+    detector = _Detector(factory)
     detector.append(text)
     try:
         guesses = detector.get_probabilities()
@@ -36,23 +37,25 @@ def detect_language(text: str, seed: int = 0) -> tuple[str, float]:
 
 
 @functools.cache
-def _profiles() -> DetectorFactory:
-    """langdetect's profiles, with an array for each n-gram.
+def _profiles() -> tuple[np.ndarray, np.ndarray]:
+    """Returns the sorted keys of langdetect's n-grams, and their frequencies: [n-grams, languages].
 
     The languages are in sorted order: its own loader follows the file system, and so does its rounding.
     """
-    factory = DetectorFactory()
-    factory.langlist = languages()
-    profiles = [json.loads(pathlib.Path(PROFILES_DIRECTORY, code).read_bytes()) for code in factory.langlist]
-    ngrams = dict.fromkeys(ngram for profile in profiles for ngram in profile["freq"])
-    rows = {ngram: row for row, ngram in enumerate(ngrams)}
-    table = np.zeros((len(rows), len(profiles)))  # [n-grams, languages]
+    profiles = [json.loads(pathlib.Path(PROFILES_DIRECTORY, code).read_bytes()) for code in languages()]
+    found = {ngram for profile in profiles for ngram in profile["freq"]}
+    ngrams = sorted((ngram for ngram in found if " " not in (ngram, ngram[1:-1])), key=lambda n: (len(n), n))
+    rows = {ngram: row for row, ngram in enumerate(ngrams)}  # None is a lone space, or spans two words.
+    table = np.zeros((len(rows), len(profiles)))
     for column, profile in enumerate(profiles):
-        counts, totals = profile["freq"], profile["n_words"]
+        counts, totals = {n: count for n, count in profile["freq"].items() if n in rows}, profile["n_words"]
         table[[rows[n] for n in counts], column] = [count / totals[len(n) - 1] for n, count in counts.items()]
-    # The detector never looks up a lone space, or three characters that span two words.
-    factory.word_lang_prob_map = {n: table[row] for n, row in rows.items() if " " not in (n, n[1:-1])}
-    return factory
+    codes = _codes("".join(ngram.rjust(3, "\0") for ngram in ngrams)).reshape(-1, 3).astype(np.int64)
+    return codes[:, 0] << 2 * _CODE_BITS | codes[:, 1] << _CODE_BITS | codes[:, 2], table
+
+
+def _codes(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
 
 
 class _Normalized(dict[int, str]):
@@ -74,28 +77,31 @@ class _Detector(Detector):
 
     text: str
 
+    def append(self, text: str) -> None:
+        text = self.URL_RE.sub(" ", text)
+        text = NGram.normalize_vi(self.MAIL_RE.sub(" ", text) if "@" in text else text)
+        self.text += _SPACES.sub(" ", text[: self.max_text_length])
+
     def cleaning_text(self) -> None:
         without_latin = _LATIN.sub("", self.text)
         if 2 * (len(self.text) - len(without_latin)) < len(_BELOW_OTHER_SCRIPTS.sub("", without_latin)):
             self.text = without_latin
 
-    def _extract_ngrams(self) -> list[str]:
-        text = _SPACES.sub(" ", " " + self.text.translate(_NORMALIZED))
-        ones = text[1:]
-        twos = list(map(operator.add, text, ones))
-        threes = itertools.chain([""], map(operator.add, text, twos[1:]))
-        upper = list(map(str.isupper, text))
-        not_shouted = map(operator.not_, map(operator.and_, upper, upper[1:]))
-        by_last_letter = itertools.compress(zip(ones, twos, threes, strict=False), not_shouted)
-        return list(
-            filter(self.word_lang_prob_map.__contains__, itertools.chain.from_iterable(by_last_letter))
-        )
+    def _extract_ngrams(self) -> list[int]:
+        """Returns rows of the profiles. No n-gram ends in the second of two capitals."""
+        codes = _codes("  " + _SPACES.sub(" ", self.text.translate(_NORMALIZED)).lstrip(" "))
+        upper, codes = np.char.isupper(codes.view("<U1")), codes.astype(np.int64)
+        twos = codes[1:-1] << _CODE_BITS | codes[2:]
+        keys = np.stack([codes[2:], twos, codes[:-2] << 2 * _CODE_BITS | twos], axis=1)  # [characters, 3]
+        keys, known = keys[~(upper[1:-1] & upper[2:])].ravel(), _profiles()[0]
+        rows = known.searchsorted(keys)
+        return list(rows[known.take(rows, mode="clip") == keys].tolist())
 
     def _init_probability(self) -> np.ndarray:
         return np.array(super()._init_probability())
 
-    def _update_lang_prob(self, prob: np.ndarray, word: str, alpha: float) -> None:
-        prob *= self.word_lang_prob_map[word] + alpha / self.BASE_FREQ
+    def _update_lang_prob(self, prob: np.ndarray, row: int, alpha: float) -> None:
+        prob *= _profiles()[1][row] + alpha / self.BASE_FREQ
 
     def _normalize_prob(self, prob: np.ndarray) -> float:
         prob /= np.add.reduce(prob)
