@@ -14,6 +14,7 @@ from typing import Any
 
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
+from grpc._server import _Server
 
 from t5keras.errors import InputError
 
@@ -31,7 +32,7 @@ def runner_with_processes() -> Iterator[FnApiRunner]:
         log.setLevel(logging.CRITICAL)
         threading.excepthook = lambda failure: endings.append(str(failure.exc_value))
         try:
-            with _cut_at_interrupt(lifeline):
+            with _cut_at_interrupt(lifeline), _on_loopback():
                 yield FnApiRunner(default_environment=SubprocessSDKEnvironment.from_command_string(command))
         except Exception as error:
             if not (exits := [text for text in endings if text.startswith("Worker subprocess exited")]):
@@ -42,6 +43,17 @@ def runner_with_processes() -> Iterator[FnApiRunner]:
         finally:
             log.setLevel(level)
             threading.excepthook = hook
+
+
+@contextlib.contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Beam 2.78 listens for its local workers on every interface, and trusts whoever connects."""
+    add_port = _Server.add_insecure_port
+    _Server.add_insecure_port = lambda server, address: add_port(server, address.replace("[::]", "127.0.0.1"))
+    try:
+        yield
+    finally:
+        _Server.add_insecure_port = add_port
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import shutil
 
 import filelock
 import psutil
+import psutil
 import pytest
 
 from t5keras import c4, storage
@@ -59,7 +60,12 @@ def test_a_span_in_two_files_survives_once_and_the_rest_of_both_pages_stays(buil
 
 
 def test_two_workers_and_another_file_order_give_the_same_bytes(crawl, built, tmp_path, capfd):
-    c4.build(crawl[::-1], tmp_path, SETTINGS, workers=2)
+    def listening():
+        return {each.laddr for each in psutil.Process().net_connections() if each.status == "LISTEN"}
+
+    before, seen = listening(), set()
+    c4.build(crawl[::-1], tmp_path, SETTINGS, workers=2, progress=lambda _: seen.update(listening() - before))
+    assert {address.ip.removeprefix("::ffff:") for address in seen} == {"127.0.0.1"}
     assert copies_of_the_span(tmp_path) == [1, 1, 1]
     assert contents(tmp_path) == contents(built)
     assert capfd.readouterr() == ("", "")
