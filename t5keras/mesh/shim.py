@@ -19,11 +19,11 @@ def _lent(module: types.ModuleType, name: str, value: Any) -> Iterator[None]:
     if name in vars(module):
         yield
         return
-    vars(module)[name] = value
+    setattr(module, name, value)
     try:
         yield
     finally:
-        del vars(module)[name]
+        delattr(module, name)
 
 
 def _import() -> Any:
