@@ -1,7 +1,7 @@
 """Several T5 models that answer as one."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from t5keras import storage
 from t5keras.config import T5Config
@@ -34,6 +34,8 @@ class Ensemble(Answers, Fitting, TokenModel):
         num_tokens = min(model.config.vocab_size for model in models)
         self.backbone: Any = EnsembleBackbone([model.backbone for model in models], num_tokens)
         self._take_text(self.config, models[0].tokenizer, models[0].settings)
+        for model in models:
+            model._ensembles.add(self)
         self.built = True
         self.compile()
         self._forget_traces()
@@ -48,6 +50,9 @@ class Ensemble(Answers, Fitting, TokenModel):
     def config(self) -> T5Config:
         """The shape of the largest model."""
         return self.backbone.config
+
+    def get_config(self) -> NoReturn:
+        raise InputError("An ensemble is not saved or copied. Do that with its models, and join them again.")
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
         return self.backbone(self._checked(inputs), training=training)

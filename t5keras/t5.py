@@ -1,5 +1,6 @@
 """T5 as a Keras model that reads and writes text."""
 
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -63,6 +64,7 @@ class T5(Answers, Adapting, Fitting, FixedPolicy, TokenModel):
         self.backbone.trainable = self.trainable  # Keras does not hand it down.
         if config.additions and self.trainable:
             additions.freeze(self.backbone)
+        self._ensembles: weakref.WeakSet[Any] = weakref.WeakSet()  # They have traces of this model too.
         self.backbone.enable_lora = self.enable_lora  # Where KerasHub has it.
         self.compile()
         self._forget_traces()
@@ -116,7 +118,12 @@ class T5(Answers, Adapting, Fitting, FixedPolicy, TokenModel):
         """Takes the weights of a preset of this model's shape. With LoRA, only those of its adapter file."""
         if self.config.lora_rank:
             saved = adapter_file.read(preset)
-            saved.check_fits(self.config)
+            saved.check_fits(self.config, self.tokenizer)
+            if not saved.has_base(self.named_weights()):
+                raise InputError(
+                    f"The LoRA in {preset} was trained on other weights than this model's. Has the preset "
+                    "that it started from been replaced?"
+                )
             saved.load_into(self.named_weights())
         else:
             open_preset(preset).load_into(self.named_weights())
@@ -160,8 +167,9 @@ class T5(Answers, Adapting, Fitting, FixedPolicy, TokenModel):
         self._forget_traces()
 
     def _weights_changed(self) -> None:
-        self._restart_optimizer()
-        self._forget_traces()
+        for model in (self, *self._ensembles):
+            model._restart_optimizer()
+            model._forget_traces()
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
         """Keras's summary, down to the embedding and the stacks."""

@@ -51,6 +51,8 @@ def find_accelerator(name: str) -> Accelerator:
             f"{name!r} is no known accelerator. Give a kind and a count, as in v3-256 or h100-8. "
             f"The kinds are {', '.join(_KINDS)}."
         )
+    if name in ("a100-40", "a100-80", "h100-80"):
+        raise InputError(f"{name} would be {match[2]} cards. For one, write a100, a100-80gb or h100.")
     kind = _KINDS[match[1]]
     devices = max(int(match[2]) // kind.units_per_device, 1) if match[2] else None
     return Accelerator(name, devices, kind.gib * GIB)

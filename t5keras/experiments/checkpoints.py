@@ -28,7 +28,12 @@ class Checkpoints:
         self._position = f"data-{stream.shard[0]}" if stream.is_shard else "data"
 
     def save(self, step: int) -> None:
-        """Every worker calls this. The chief writes all but the others' positions in their own shards."""
+        """Every worker calls this, and none returns before the checkpoint is whole."""
+        self._write(step)
+        self._workers.wait_for_all()
+
+    def _write(self, step: int) -> None:
+        """The chief writes all but the others' positions in their own shards."""
         folder, is_chief = checkpoint_folders.path_of(self._model_dir, step), self._workers.is_chief
         if is_chief:
             self._remove(checkpoint_folders.steps(self._model_dir, whole=False))

@@ -6,7 +6,7 @@ import math
 from t5keras.config import T5Config
 from t5keras.errors import InputError
 from t5keras.experiments.accelerators import Accelerator, find_accelerator
-from t5keras.experiments.plan import batch_size, outline
+from t5keras.experiments.plan import batch_size, check_rows, outline
 from t5keras.experiments.schema import Experiment
 from t5keras.factoring import factored_axes
 from t5keras.mesh.layout import Layout
@@ -47,6 +47,7 @@ def footprint(experiment: Experiment) -> Footprint:
             f"runtime.mesh {layout} has {layout.size} cores, but {accelerator.name} has {devices}. Make "
             "batch × model that many, or name the kind alone, without a count."
         )
+    check_rows(experiment, batch_size(experiment.data, lengths), layout.batch)
     rows = -(-batch_size(experiment.data, lengths) // (layout.batch * runtime.micro_batches))
     on_tpu = accelerator is not None and accelerator.is_tpu and experiment.trainer.dtype is None
     width = 2 if on_tpu or experiment.dtype != "float32" else _FLOAT32

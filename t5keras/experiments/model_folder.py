@@ -39,6 +39,13 @@ def check_model_folder(folder: str, plan: Plan, overwrite: bool) -> bool:
     """
     if not folder or folder.startswith("hf://"):
         raise InputError(f"--model-dir must be a folder to save to, not {folder!r}.")
+    start = plan.experiment.model.preset
+    if (
+        plan.config.lora_rank
+        and start
+        and os.path.realpath(os.path.expanduser(start)) == os.path.realpath(folder)
+    ):
+        raise InputError(f"LoRA needs the model in {folder} to stay as it is. Give another --model-dir.")
     if not storage.is_remote(folder):
         _check_writable(folder)
     # Hidden files are what a file browser, or a save that was killed, leaves in an empty folder.

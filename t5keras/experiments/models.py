@@ -4,10 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from t5keras.errors import InputError
 from t5keras.experiments.devices import local_devices
 from t5keras.experiments.optimizers import make_optimizer
-from t5keras.experiments.plan import Plan
+from t5keras.experiments.plan import Plan, check_rows
 from t5keras.t5 import T5
 from t5keras.training.loss import CrossEntropy
 
@@ -16,7 +15,7 @@ def make_model(plan: Plan, strategy: tf.distribute.Strategy | None) -> Any:
     """Returns a compiled `T5`, or a `MeshT5`."""
     if layout := plan.experiment.runtime.layout:
         return _compiled(plan, _mesh_model(plan, layout.size, strategy))
-    _check_rows(plan, strategy.num_replicas_in_sync if strategy else 1)
+    check_rows(plan.experiment, plan.batch_size, strategy.num_replicas_in_sync if strategy else 1)
     with (strategy or tf.distribute.get_strategy()).scope():
         model = _start(T5, plan)
         model.add_tokens(plan.new_tokens)
@@ -45,19 +44,3 @@ def _compiled(plan: Plan, model: Any, **options: Any) -> Any:
     model.settings, model.recompute = plan.settings, plan.experiment.runtime.recompute
     model.compile(make_optimizer(trainer), CrossEntropy(trainer.z_loss, trainer.label_smoothing), **options)
     return model
-
-
-def _check_rows(plan: Plan, replicas: int) -> None:
-    parts, rows = plan.experiment.runtime.micro_batches, plan.batch_size
-    if replicas * parts > rows:
-        unit = "examples" if plan.experiment.data.tokens_per_batch is None else "rows"
-        each = f" in {parts} micro-batches each" if parts > 1 else ""
-        remedy = (
-            f"Set runtime.micro_batches to at most {rows // replicas}, or make"
-            if rows >= replicas
-            else "Make"
-        )
-        raise InputError(
-            f"A batch of {rows} {unit} is too small for {replicas} device{'s' * (replicas > 1)}{each}. "
-            f"{remedy} the batch {replicas * parts} {unit} or more."
-        )

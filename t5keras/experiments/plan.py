@@ -69,6 +69,19 @@ def batch_size(data: Data, lengths: dict[str, int]) -> int:
     return data.tokens_per_batch // lengths["input_length"]
 
 
+def check_rows(experiment: Experiment, rows: int, replicas: int) -> None:
+    """Refuses a batch that would leave devices or micro-batches with nothing but padding."""
+    parts = experiment.runtime.micro_batches
+    if replicas * parts > rows:
+        unit = "examples" if experiment.data.tokens_per_batch is None else "rows"
+        each = f" in {parts} micro-batches each" if parts > 1 else ""
+        fewer = f", or set runtime.micro_batches to at most {rows // replicas}" if rows >= replicas else ""
+        raise InputError(
+            f"A batch of {rows} {unit} is too small for {replicas} device{'s' * (replicas > 1)}{each}. "
+            f"Make it {replicas * parts} {unit} or more{fewer}."
+        )
+
+
 def outline(experiment: Experiment) -> tuple[T5Config, dict[str, int]]:
     """Returns the model's shape and the `lengths`. It reads no data, and nothing of a released model."""
     model = experiment.model

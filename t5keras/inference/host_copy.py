@@ -9,6 +9,7 @@ import tensorflow as tf
 from t5keras.inference.generator import Generator
 from t5keras.inference.scorer import Scorer
 from t5keras.models.backbone import Backbone
+from t5keras.models.ensemble import EnsembleBackbone
 from t5keras.workers import on_host
 
 
@@ -20,7 +21,7 @@ class HostCopy:
 
     def __init__(self, model: Backbone, num_tokens: int, strategy: tf.distribute.Strategy) -> None:
         self._model, self._num_tokens, self._strategy = model, num_tokens, strategy
-        self._copy: Backbone | None = None
+        self._copy: Any = None
         self._lock = threading.Lock()
 
     def generate(self, *arguments: Any) -> Any:
@@ -40,13 +41,26 @@ class HostCopy:
                     self._copy = thread.submit(self._build).result()
                 self._generator = Generator(self._copy, self._copy.config, self._num_tokens)
                 self._scorer = Scorer(self._copy)
-            weights = self._model.named_weights()
-            for name, weight in self._copy.named_weights().items():
-                weight.assign(weights[name].numpy())
+            for source, copy in zip(_members(self._model), _members(self._copy), strict=True):
+                weights = source.named_weights()
+                for name, weight in copy.named_weights().items():
+                    weight.assign(weights[name].numpy())
             return function()
 
-    def _build(self) -> Backbone:
+    def _build(self) -> Any:
         with on_host(self._strategy):
-            copy = Backbone(self._model.config, name="backbone", dtype=self._model.dtype_policy)
-            copy.build()
-        return copy
+            copies = [
+                Backbone(each.config, name="backbone", dtype=each.dtype_policy)
+                for each in _members(self._model)
+            ]
+            for copy in copies:
+                copy.build()
+        return (
+            copies[0]
+            if isinstance(self._model, Backbone)
+            else EnsembleBackbone(copies, self._model.config.vocab_size)
+        )
+
+
+def _members(model: Any) -> list[Backbone]:
+    return getattr(model, "members", [model])

@@ -1,6 +1,6 @@
 """Adds adapters and LoRA to a model that is already built, and merges LoRA away again."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -21,16 +21,26 @@ def extend(backbone: Backbone, **changes: Any) -> None:
         if getattr(old, field) and field in changes:
             raise InputError(f"This model already has {what} {getattr(old, field)}.")
     _configure(backbone, config)
+    frozen = _thaw(backbone)  # A weight that is added to a frozen layer could never be unfrozen.
     for stack in filter(None, (backbone.encoder, backbone.decoder)):
         for block in stack.blocks:
             block.build_additions()
-    freeze(backbone)
+    freeze(backbone, frozen)
 
 
-def freeze(backbone: Backbone) -> None:
-    """Leaves trainable only what the config's method trains."""
+def freeze(backbone: Backbone, frozen: Sequence[keras.Layer] = ()) -> None:
+    """Leaves trainable only what the config's method trains, outside the layers in `frozen`."""
     for name, weight in backbone.named_weights().items():
         weight.trainable = backbone.config.trains(name)
+    for layer in frozen:
+        layer.trainable = False
+
+
+def _thaw(backbone: Backbone) -> list[keras.Layer]:
+    """Makes every layer trainable, and returns those that were not."""
+    frozen = [layer for layer in backbone._flatten_layers() if not layer.trainable]
+    backbone.trainable = True
+    return frozen
 
 
 def merge_lora(backbone: Backbone) -> None:
@@ -44,7 +54,7 @@ def merge_lora(backbone: Backbone) -> None:
         if isinstance(layer, Projection):
             layer.remove_lora()
     _configure(backbone, backbone.config.without_lora())
-    freeze(backbone)
+    freeze(backbone, _thaw(backbone))
 
 
 class Merged(Mapping[str, Any]):

@@ -15,6 +15,7 @@ from t5keras.errors import DataWarning, InputError
 from t5keras.presets import tensor_file
 from t5keras.presets.load import check_variables
 from t5keras.settings import Settings
+from t5keras.text.tokenizer import Tokenizer
 
 ADAPTER_FILE = "adapter.safetensors"
 FORMAT_VERSION = 1
@@ -27,10 +28,16 @@ class AdapterFile(NamedTuple):
     path: str
     config: T5Config
     settings: Settings
+    added_tokens: list[str]
     entries: dict[str, tensor_file.Entry]
 
-    def check_fits(self, config: T5Config) -> None:
+    def check_fits(self, config: T5Config, tokenizer: Tokenizer | None) -> None:
         """Raises an error unless a model of `config` has, or can be given, just these weights."""
+        if tokenizer is not None and list(tokenizer.added_tokens) != self.added_tokens:
+            raise InputError(
+                f"{self.path} was trained with the added tokens {self.added_tokens}, and this model has "
+                f"{list(tokenizer.added_tokens)}. Load it into the preset that it started from."
+            )
         added = self.config.additions
         same = all(config.additions.get(key, value) == value for key, value in added.items())
         if not same or config.replace(**added).weight_shapes() != self.config.weight_shapes():
@@ -41,26 +48,35 @@ class AdapterFile(NamedTuple):
                 "Load it into the plain preset that it started from."
             )
 
+    def has_base(self, variables: Mapping[str, Any]) -> bool:
+        """Whether the frozen weights are those that these were trained on."""
+        close = 1e-6 if variables["embedding/table"].dtype == "float32" else 0.01
+        return np.allclose(self.entries[_SAMPLE].read(), _sample(self.config, variables), close, 1e-9)
+
     def load_into(self, variables: Mapping[str, Any]) -> None:
-        if not np.allclose(self.entries[_SAMPLE].read(), _sample(variables), rtol=0.01, atol=1e-6):
-            warnings.warn(
-                f"{self.path} was trained on other weights than this model's, so it may do badly.",
-                DataWarning,
-                stacklevel=3,
-            )
         for name in filter(self.config.trains, variables):
             variables[name].assign(self.entries[name].read())
 
 
-def write(path: storage.Path, config: T5Config, variables: Mapping[str, Any], settings: Settings) -> None:
+def write(
+    path: storage.Path,
+    config: T5Config,
+    variables: Mapping[str, Any],
+    tokenizer: Tokenizer | None,
+    settings: Settings,
+) -> None:
     if not config.additions:
         raise InputError("This model has neither adapters nor LoRA. Save it whole, with save_to_preset.")
+    if any(variable.trainable and not config.trains(name) for name, variable in variables.items()):
+        message = "The base model's weights are trainable, and an adapter file leaves out what they learn."
+        warnings.warn(message, DataWarning, stacklevel=3)
     tensors = {name: variables[name] for name in variables if config.trains(name)}
-    tensors[_SAMPLE] = _sample(variables)
+    tensors[_SAMPLE] = _sample(config, variables)
     about = {
         "format_version": FORMAT_VERSION,
         "config": dataclasses.asdict(config),
         "settings": settings.to_dict(),
+        "added_tokens": list(tokenizer.added_tokens if tokenizer else ()),
     }
     path = os.path.expanduser(path)
     if storage.is_folder(path):
@@ -84,6 +100,7 @@ def read(path: storage.Path) -> AdapterFile:
         if about["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} is in format {about['format_version']}. Upgrade t5keras to load it.")
         config, settings = T5Config(**about["config"]), Settings.from_dict(about["settings"])
+        added_tokens = list(about["added_tokens"])
         shapes = {name: shape for name, shape in config.weight_shapes().items() if config.trains(name)}
         check_variables(entries, {**shapes, _SAMPLE: entries[_SAMPLE].shape})
     except InputError:
@@ -92,8 +109,11 @@ def read(path: storage.Path) -> AdapterFile:
         raise InputError(f"{path} is not a file that save_adapter wrote.") from None
     for entry in entries.values():
         entry.check()
-    return AdapterFile(path, config, settings, entries)
+    return AdapterFile(path, config, settings, added_tokens, entries)
 
 
-def _sample(variables: Mapping[str, Any]) -> np.ndarray:
-    return np.asarray(variables["decoder/block_0/self_attention/value/kernel"], "float32")[0]
+def _sample(config: T5Config, variables: Mapping[str, Any]) -> np.ndarray:
+    """Takes a row of a kernel that merging LoRA would change, if there is one."""
+    adapted = [name.replace("/lora_a", "/kernel") for name in config.weight_shapes() if "/lora_a" in name]
+    name = adapted[-1] if adapted else "decoder/block_0/self_attention/value/kernel"
+    return np.asarray(variables[name], "float32")[0]

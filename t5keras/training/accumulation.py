@@ -60,8 +60,14 @@ class TokenWeightedUpdates:
         tf.distribute.get_replica_context().merge_call(update_or_count)
 
     def _apply(self, gradients: Sequence[Tensor], weights: Sequence[keras.Variable]) -> None:
-        replica = tf.distribute.get_replica_context()
-        if self._inner is not self.optimizer and replica.num_replicas_in_sync > 1:
+        replica, inner = tf.distribute.get_replica_context(), self._inner
+        if replica.num_replicas_in_sync > 1 and (inner.clipnorm or inner.global_clipnorm or inner.clipvalue):
+            # Keras 3.16 clips before it sums. So the first replica brings the whole sum, and the others none.
+            is_first = tf.equal(replica.replica_id_in_sync_group, 0)
+            gradients = [
+                total * tf.cast(is_first, total.dtype) for total in replica.all_reduce("SUM", list(gradients))
+            ]
+        if inner is not self.optimizer and replica.num_replicas_in_sync > 1:
             # Keras 3.16 looks for an overflow in the first replica only. So that one is told of the others'.
             overflows = replica.all_reduce("SUM", tf.cast(~self.optimizer.check_finite(gradients), "float32"))
             gradients = [gradients[0] + tf.where(overflows > 0, float("nan"), 0.0), *gradients[1:]]

@@ -1,10 +1,12 @@
 """The ways to fine-tune a few weights and leave the rest: adapters and LoRA."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from t5keras import storage
 from t5keras.data.reads_text import ReadsText
+from t5keras.errors import DataWarning
 from t5keras.models import additions
 from t5keras.models.backbone import Backbone
 from t5keras.presets import adapter_file
@@ -41,12 +43,21 @@ class Adapting(ReadsText):
     def save_adapter(self, path: storage.Path) -> None:
         """Writes what adapters or LoRA trained, with the template and the settings, as one small file."""
         if self.is_chief:
-            adapter_file.write(path, self.backbone.config, self.backbone.named_weights(), self.settings)
+            adapter_file.write(
+                path, self.backbone.config, self.backbone.named_weights(), self.tokenizer, self.settings
+            )
 
     def load_adapter(self, path: storage.Path) -> None:
         """Takes what `save_adapter` wrote, adding the adapters or the LoRA if this model lacks them."""
         saved, config = adapter_file.read(path), self.backbone.config
-        saved.check_fits(config)
+        saved.check_fits(config, self.tokenizer)
+        if not saved.has_base(self.backbone.named_weights()):
+            warnings.warn(
+                f"{saved.path} was trained on other weights than this model's, so it may do badly. A preset "
+                "that was saved with LoRA has it merged in already.",
+                DataWarning,
+                stacklevel=2,
+            )
         if lacking := {
             key: value for key, value in saved.config.additions.items() if key not in config.additions
         }:

@@ -1,16 +1,23 @@
 """What a Keras 3.16 model lacks to run under a `tf.distribute` strategy."""
 
 import contextlib
+import copy
 import os
 import tempfile
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from t5keras.errors import InputError
+from t5keras.errors import DataWarning, InputError
 from t5keras.workers import Workers, is_tpu
+
+_ONE_DATA_SET = (
+    "Give each worker the same, whole data, whose batches are then dealt out; or distribute seqio's model "
+    "features yourself, with strategy.distribute_datasets_from_function."
+)
 
 
 class DistributedModel(keras.Model):
@@ -35,6 +42,8 @@ class DistributedModel(keras.Model):
         return bool(self.jit_compile) or is_tpu(self.distribute_strategy)
 
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        if not self.is_chief and isinstance(kwargs.get("callbacks"), list):
+            kwargs["callbacks"] = list(_leaving_files_alone(kwargs["callbacks"]))
         held_out = self._whole_batches(kwargs.pop("validation_data", None))
         return super().fit(*map(self._whole_batches, args), validation_data=held_out, **kwargs)
 
@@ -66,15 +75,28 @@ class DistributedModel(keras.Model):
             return part
         if isinstance(part, keras.Optimizer) and part.built:
             raise InputError("This optimizer has trained outside the model's strategy. Pass a new one.")
+        return self._made_anew(part)
+
+    def _made_anew(self, part: Any) -> Any:
         with self.distribute_strategy.scope():
-            return type(part).from_config(part.get_config())
+            new = type(part).from_config(part.get_config())
+        source, target = (getattr(each, "inner_optimizer", each) for each in (part, new))
+        for name in ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern"):  # Not in a config.
+            if hasattr(source, name):
+                setattr(target, name, getattr(source, name))
+        return new
 
     def _whole_batches(self, dataset: Any) -> Any:
-        return (
-            _WholeBatches(dataset)
-            if self.is_distributed and isinstance(dataset, tf.data.Dataset)
-            else dataset
-        )
+        if not self.is_distributed and tf.distribute.has_strategy():
+            raise InputError("This model was made outside of strategy.scope(). Make or load it in there.")
+        if not self.is_distributed or not isinstance(dataset, tf.data.Dataset):
+            return dataset
+        workers = Workers(self.distribute_strategy)
+        if len(set(counts := workers.gather([int(dataset.cardinality())]).tolist())) > 1:
+            raise InputError(f"The workers have {counts} batches. {_ONE_DATA_SET}")
+        if workers.count > 1 and _is_sharded(dataset):
+            warnings.warn(f"Only the chief's shard is used. {_ONE_DATA_SET}", DataWarning, stacklevel=5)
+        return _WholeBatches(dataset)
 
     def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
         """The model is built already. Keras would average the replicas' token ids to build it again."""
@@ -94,6 +116,20 @@ class DistributedModel(keras.Model):
     def _random_states(self) -> list[keras.Variable]:
         weights = set(map(id, self.weights))
         return [variable for variable in self.variables if id(variable) not in weights]
+
+
+def _leaving_files_alone(callbacks: list[Any]) -> Iterator[Any]:
+    """Keras 3.16's callbacks do not know whether they run on the chief."""
+    for callback in callbacks:
+        if isinstance(callback, keras.callbacks.BackupAndRestore):
+            callback = copy.copy(callback)
+            callback.delete_checkpoint = False
+        if not isinstance(callback, keras.callbacks.CSVLogger | keras.callbacks.TensorBoard):
+            yield callback
+
+
+def _is_sharded(dataset: tf.data.Dataset) -> bool:
+    return "Shard" in type(dataset).__name__ or any(map(_is_sharded, dataset._inputs()))
 
 
 class _WholeBatches(tf.data.Dataset, tf.distribute.DistributedDataset):

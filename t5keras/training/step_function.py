@@ -85,14 +85,25 @@ class StepFunction:
         return self._traces[key]
 
     def _run(self, batch: Any, is_shard: bool) -> None:
-        if self._model.is_distributed and not _is_distributed(batch):
+        step = self._step
+        if _is_distributed(batch) and _has_open_shape(batch):
+            step = self._step_of_any_size
+        elif self._model.is_distributed and not _is_distributed(batch):
             count = self._strategy.num_replicas_in_sync // (self._workers.count if is_shard else 1)
             parts = features.split_rows(features.of_step(batch), count)
             batch = self._strategy.experimental_distribute_values_from_function(
                 lambda on: {name: part[on.replica_id_in_sync_group % count] for name, part in parts.items()}
             )
         options = tf.distribute.RunOptions(experimental_enable_dynamic_batch_size=_has_open_shape(batch))
-        self._strategy.run(self._step, (batch,), options=options if is_tpu(self._strategy) else None)
+        self._strategy.run(step, (batch,), options=options if is_tpu(self._strategy) else None)
+
+    def _step_of_any_size(self, batch: Any) -> Logs:
+        """A distributed data set gives a replica nothing at all if its last batch is short."""
+        padded = {
+            name: tf.pad(values, tf.stack([[0, 0], tf.maximum(1 - tf.shape(values), 0)], axis=1))
+            for name, values in features.of_step(batch).items()
+        }
+        return self._step(padded)
 
     def _run_in_a_loop(self, batches: list[Features], is_shard: bool) -> Logs:
         def run(stack: Features, is_shard: bool) -> None:

@@ -70,8 +70,8 @@ class TokenModel(DistributedModel):
 
     def _restart_optimizer(self) -> None:
         if self.optimizer.built:
+            self.optimizer = self._made_anew(self.optimizer)
             with self.distribute_strategy.scope():
-                self.optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
                 self._updates = TokenWeightedUpdates(self.optimizer)
         self.train_function = self.test_function = self.predict_function = None
 
@@ -102,13 +102,19 @@ class TokenModel(DistributedModel):
         self._micro_batches = whole_number("micro_batches", value)
         self._forget_train_step()
 
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        try:
+            return super().fit(*args, **kwargs)
+        finally:
+            self.pause([])
+
     def fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
         """Runs Keras's `fit` on an iterator of batches that the caller keeps, to save its position."""
         self.make_train_function()
         steps = self.train_function
         steps.iterator = iterator
         try:
-            return super().fit(tf.data.Dataset.from_tensors([0]).repeat(), shuffle=False, **kwargs)
+            return TokenModel.fit(self, tf.data.Dataset.from_tensors([0]).repeat(), shuffle=False, **kwargs)
         finally:
             steps.iterator = None
 
@@ -134,7 +140,7 @@ class TokenModel(DistributedModel):
         return tf.train.CheckpointOptions(experimental_io_device=host)
 
     def pause(self, weights: Sequence[keras.Variable]) -> None:
-        """Leaves these out of the next steps. They stay trainable, and so keep their optimizer state."""
+        """Leaves these out until `fit` ends. They stay trainable, and so keep their optimizer state."""
         if (paused := frozenset(map(id, weights))) != self._paused:
             self._paused = paused
             self._forget_train_step()

@@ -17,12 +17,12 @@ class GradualUnfreezing(keras.callbacks.Callback):
     model.fit(inputs, targets, epochs=6, callbacks=[GradualUnfreezing()])
     ```
 
-    There are as many episodes, of equal length, as the deeper stack has blocks. The episode follows from
-    the optimizer's step, so a run that resumes with its optimizer goes on where it was.
+    There are as many episodes, of equal length, as the deeper stack has blocks.
 
     Args:
-        steps: The updates over which the episodes are spread; after them everything trains. By default,
-            all those of `fit`.
+        steps: The episodes are spread over the optimizer's first so many updates, so a run that resumes with
+            its optimizer goes on where it was. By default they are spread over the epochs of `fit`, and
+            `initial_epoch` resumes.
     """
 
     def __init__(self, steps: int | None = None) -> None:
@@ -36,25 +36,30 @@ class GradualUnfreezing(keras.callbacks.Callback):
         if self.steps is None and not self.params.get("steps"):
             raise InputError("The length of this data is unknown. Give GradualUnfreezing its steps.")
         optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-        batches = self.params["epochs"] * (self.params["steps"] or 0)
-        self._steps = self.steps or max(batches // (optimizer.gradient_accumulation_steps or 1), 1)
+        self._per_epoch = (self.params["steps"] or 0) / (optimizer.gradient_accumulation_steps or 1)
+        self._steps = self.steps or max(int(self.params["epochs"] * self._per_epoch), 1)
         self._episodes, self._episode = _depth(self.model.config), 0
+        self._start = 0 if self.steps else None
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if self._start is None:
+            self._start = self._step() - int(epoch * self._per_epoch)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        episode = self._episode_of(int(self.model.optimizer.iterations.numpy()))
+        episode = self._episode_of(self._step() - (self._start or 0))
         if episode != self._episode:
             self._episode, weights = episode, self.model.named_weights()
             self.model.pause(
                 [weights[name] for name in weights if first_episode(self.model.config, name) > episode]
             )
 
-    def on_train_end(self, logs: Any = None) -> None:
-        self.model.pause([])
-
     def steps_left_in_episode(self, step: int) -> int | None:
         """Returns None in the last one, which has no end."""
         episode = self._episode_of(step)
         return None if episode == self._episodes else -(-episode * self._steps // self._episodes) - step
+
+    def _step(self) -> int:
+        return int(self.model.optimizer.iterations.numpy())
 
     def _episode_of(self, step: int) -> int:
         return min(step * self._episodes // self._steps + 1, self._episodes)

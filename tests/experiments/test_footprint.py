@@ -45,7 +45,7 @@ def test_the_large_jobs_fit_their_slices_and_not_one_core(plan, name):
     assert result["parameters"] == (11_307_321_344 if "11b" in name else 2_851_598_336)
     ways = 32 if "11b" in name else 8
     assert result["bytes_per_core"]["weights"] == pytest.approx(4 * result["parameters"] / ways, rel=0.001)
-    assert plan(name, "--set", "runtime.mesh=null")["fits"] is False
+    assert plan(name, "--set", "runtime.mesh=null", "--accelerator", "v3")["fits"] is False
 
 
 def test_activations_follow_the_rows_on_a_core(plan):
@@ -61,10 +61,16 @@ def test_activations_follow_the_rows_on_a_core(plan):
     ("arguments", "status", "message"),
     [
         (["pretrain/11b", "--accelerator", "v4-1024"], 2, "has 1024 cores, but v4-1024 has 512"),
+        (["pretrain/base", "--accelerator", "v3-256"], 2, "micro_batches to at most 8"),
+        (["pretrain/base", "--accelerator", "a100-80"], 2, "would be 80 cards"),
         (["pretrain/11b", "--accelerator", "v9"], 2, "The kinds are v2, v3"),
         (["pretrain/11b", "--set", "runtime.mesh.model=48"], 2, "does not divide num_heads=128"),
         (["pretrain/11b", "--set", "model.lora_rank=8"], 2, "do not go with runtime.mesh"),
-        (["pretrain/11b", "--set", "runtime.mesh=null"], 0, "Split the model over more cores"),
+        (
+            ["pretrain/11b", "--set", "runtime.mesh=null", "--accelerator", "v3-8"],
+            0,
+            "Split the model over more cores",
+        ),
         (["pretrain/baseline", "--accelerator", "t4"], 0, "Raise runtime.micro_batches"),
     ],
 )

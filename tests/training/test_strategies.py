@@ -76,13 +76,20 @@ def test_a_preset_loads_answers_and_saves_under_a_strategy(alone, tmp_path):
     )
 
 
-def test_accumulation_and_a_distributed_data_set_match_one_large_batch():
+def test_accumulation_clipping_and_a_distributed_data_set_match_one_large_batch():
+    """The second batch has one row, so one replica gets none."""
+
+    def optimizer(**options):
+        schedule = keras.optimizers.schedules.ExponentialDecay(1.0, 1, 0.5)
+        made = keras.optimizers.SGD(schedule, global_clipnorm=0.5, weight_decay=0.1, **options)
+        made.exclude_from_weight_decay(var_names=["scale"])
+        return made
+
     whole, model = tiny.model(), model_on(2)
-    rows = {name: values[:8] for name, values in BATCH.items()}
-    whole.compile(Adafactor(keras.optimizers.schedules.ExponentialDecay(0.03, 1, 0.5)))
+    rows = {name: values[:5] for name, values in BATCH.items()}
+    whole.compile(optimizer())
     whole.fit(rows, epochs=2, verbose=0)
-    schedule = keras.optimizers.schedules.ExponentialDecay(0.03, 1, 0.5)
-    model.compile(Adafactor(schedule, gradient_accumulation_steps=2))
+    model.compile(optimizer(gradient_accumulation_steps=2))
     dataset = tf.data.Dataset.from_tensor_slices(rows).batch(4)
     model.fit(mirrored(2).experimental_distribute_dataset(dataset), epochs=2, verbose=0)
     np.testing.assert_allclose(tiny.weights(model), tiny.weights(whole), atol=1e-4)
@@ -100,14 +107,16 @@ def test_replicas_drop_different_units_and_keep_one_random_state():
 
 def test_an_overflow_on_any_replica_skips_the_update():
     model = model_on(2, dtype="mixed_float16")
-    model.compile(keras.optimizers.SGD(0.1))
+    model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1), 2.0**30))
     start, rows = tiny.weights(model), {name: values[:2, :8] for name, values in BATCH.items()}
     model.train_on_batch(rows, sample_weight=np.array([0.0, 1.0]))  # The first replica has no gradient.
-    assert model.optimizer.dynamic_scale.numpy() == 2**14
+    assert model.optimizer.dynamic_scale.numpy() == 2**29
     np.testing.assert_array_equal(tiny.weights(model), start)
 
 
-def test_an_optimizer_that_trained_elsewhere_is_refused(alone):
+def test_a_model_or_a_trained_optimizer_from_outside_the_strategy_is_refused(alone):
+    with mirrored(2).scope(), pytest.raises(InputError, match="Make or load it in there"):
+        alone[0].fit(BATCH)
     with pytest.raises(InputError, match="Pass a new one"):
         model_on(2).compile(alone[0].optimizer)
 

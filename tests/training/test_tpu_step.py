@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from t5keras import Adafactor, InputError
+from t5keras import Adafactor, Ensemble, InputError
 from t5keras.training import step_function
 from tests import tiny
 
@@ -83,9 +83,10 @@ def test_a_model_on_a_tpu_answers_from_a_copy_with_its_current_weights(tpu):
     plain, inputs = tiny.model(seed=1), tiny.sequences([5, 9, 2])
     with tpu.scope():
         model = tiny.model()
-        before = model.score_ids(inputs, inputs)
+        before, twice = model.score_ids(inputs, inputs), Ensemble([model, model])
     model.set_weights(plain.get_weights())
     np.testing.assert_allclose(model.score_ids(inputs, inputs), plain.score_ids(inputs, inputs), atol=1e-4)
+    np.testing.assert_allclose(twice.score_ids(inputs, inputs), plain.score_ids(inputs, inputs), atol=1e-4)
     assert np.abs(before - plain.score_ids(inputs, inputs)).max() > 0.1
 
 

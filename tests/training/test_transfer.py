@@ -1,6 +1,7 @@
 """Adapters, LoRA, gradual unfreezing and ensembles."""
 
 import json
+import sys
 
 import keras
 import numpy as np
@@ -81,6 +82,10 @@ def test_the_small_file_the_preset_and_the_keras_file_give_the_same_model(tuned,
     np.testing.assert_allclose(T5Encoder.from_preset(tmp_path / "preset")(tokens), encoded, atol=1e-5)
 
     if method == "lora":
+        with pytest.warns(DataWarning, match="merged in already"):
+            preset.load_adapter(tmp_path / "preset")
+        with pytest.raises(InputError, match="been replaced"):
+            preset.load_preset(tmp_path / "preset")
         base.merge_lora()
         assert count(base.trainable_weights) == base.count_params() == tiny.config().num_parameters
         np.testing.assert_allclose(base(BATCH), model(BATCH), atol=1e-5)
@@ -99,6 +104,28 @@ def test_an_adapter_file_for_another_model_is_noticed(tuned, tmp_path):
         METHODS[tuned[1]](tuned[0])
 
 
+def test_a_frozen_stack_stays_frozen_and_what_a_file_would_lose_is_noticed(tmp_path):
+    model = tiny.text_model()
+    model.add_tokens(["{"])
+    model.backbone.encoder.trainable = False
+    model.enable_lora(2)
+    assert count(model.trainable_weights) == 2 * 2 * 2 * (16 + 8)
+    model.trainable = True
+    with pytest.warns(DataWarning, match="leaves out what they learn"):
+        model.save_adapter(tmp_path)
+    with pytest.raises(InputError, match="added tokens"):
+        tiny.text_model().load_adapter(tmp_path)
+
+
+def test_an_ensemble_follows_a_model_that_takes_an_adapter(tuned, tmp_path):
+    tuned[0].save_adapter(tmp_path)
+    model = tiny.model()
+    ensemble = Ensemble([model])
+    before = ensemble.score_ids(INPUTS, TARGETS)
+    model.load_adapter(tmp_path)
+    assert ensemble.score_ids(INPUTS, TARGETS).sum() > before.sum() + 1
+
+
 def test_trainable_counts_follow_the_formulas_at_base_size():
     def trainable(**method):
         config = T5Config.from_preset("t5-base").replace(**method)
@@ -111,11 +138,17 @@ def test_trainable_counts_follow_the_formulas_at_base_size():
 
 def test_unfreezing_goes_down_from_the_top_of_both_stacks():
     model = tiny.model(num_layers=2)
+    model.optimizer.iterations.assign(100)  # As after an earlier `fit`.
     before, seen = values(model), []
     note = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: seen.append(changed(model, before)))
     model.fit(BATCH, epochs=4, callbacks=[GradualUnfreezing(), note], verbose=0)
     top = {name for name in before if "block_0" not in name and "position_bias" not in name}
     assert seen == [top, top, set(before), set(before)]
+
+    stop = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: sys.exit())
+    with pytest.raises(SystemExit):
+        model.fit(BATCH, epochs=4, callbacks=[GradualUnfreezing(), stop], verbose=0)
+    assert model._training_weights() == model.trainable_weights
 
     config = tiny.config(num_layers=4, num_decoder_layers=2)
     assert [first_episode(config, f"encoder/block_{index}/x") for index in range(4)] == [4, 3, 2, 1]
