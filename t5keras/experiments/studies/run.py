@@ -116,7 +116,8 @@ def _run_stage(stage: Stage, output: str) -> Scores:
     try:
         return work(stage, output)
     except InputError as error:
-        raise InputError(f"{stage.label} ({stage.folder(output)}): {error}") from error
+        cause = str(error).replace("--model-dir", "--output")
+        raise InputError(f"{stage.label} ({stage.folder(output)}): {cause}") from error
     finally:
         _free_memory()
 

@@ -104,7 +104,7 @@ class Agenda:
         return list(self._stages.values())
 
     def _cell(self, row: str, tasks: list[str], chain: dict[str, Experiment], seed: int) -> Stage:
-        variant, members = self.study.rows[row], []
+        variant, members = self.study.rows[row], list[Stage]()
         scored = sorted({name for task in tasks for part in self.parts[task] for name in part})
         on = f", {tasks[0]}" if "finetune" in chain else ""
         for member in range(variant.ensemble):

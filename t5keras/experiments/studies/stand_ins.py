@@ -184,9 +184,9 @@ class StandIns(Inventory):
 
 def _local_text(tiny: Tiny, texts: list[Any], data_dir: str | None) -> Any:
     if tiny.text:
-        text = tiny.text.replace(DATA_DIR, data_dir or DATA_DIR)
-        corpus_files(text)
-        return text
+        named = tiny.text.replace(DATA_DIR, data_dir or DATA_DIR)
+        corpus_files(named)
+        return named
     folders = [os.path.join(data_dir, name) for name in _CORPORA] if data_dir else []
     if (text := next(filter(_is_there, [*texts[:1], *folders]), None)) is None:
         raise InputError(

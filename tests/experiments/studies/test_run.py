@@ -2,7 +2,6 @@
 
 import csv
 import json
-import pathlib
 import shutil
 import signal
 import statistics
@@ -11,7 +10,7 @@ import types
 
 import pytest
 
-from t5keras import registry
+from t5keras import registry, storage
 from t5keras.errors import InputError
 from t5keras.experiments.studies import fingerprints, run
 from t5keras.experiments.studies.files import load_study
@@ -36,9 +35,8 @@ class Trainer:
             self.rates[experiment.data.task] = registry.mixing_rates(experiment.data.task)
         for task in experiment.evaluation.tasks:
             metrics = {"accuracy": 60 + experiment.trainer.seed**2, **({"f1": 40} if "_cb_" in task else {})}
-            best = pathlib.Path(folder, "best", task)
-            best.mkdir(parents=True, exist_ok=True)
-            (best / "best.json").write_text(json.dumps({"metrics": metrics}))
+            storage.make_folder(f"{folder}/best/{task}")
+            storage.write_bytes(f"{folder}/best/{task}/best.json", json.dumps({"metrics": metrics}).encode())
         return types.SimpleNamespace(signal=self.signal)
 
 
@@ -86,6 +84,25 @@ def test_a_stopped_study_goes_on_where_it_was(go, trainer, study_file, tmp_path)
     assert [experiment.trainer.learning_rate for experiment in trainer.runs] == [1e-5, 1e-5]
     shutil.rmtree(next((tmp_path / "out/stages").glob("pretrain-*")))  # Nothing needs it any more.
     assert (go(path), trainer.runs) == (table, [])
+
+
+def test_the_output_may_be_on_another_file_system(trainer, study_file, data_dir, tmp_path):
+    study, output = load_study(study_file(), data_dir=str(data_dir)), f"ram://{tmp_path.name}/out"
+    tables = [run.run_study(study, output) for _ in range(2)]
+    assert len(trainer.runs) == 3
+    assert storage.read_bytes(f"{output}/mine.md").decode() == tables[0].markdown() == tables[1].markdown()
+    storage.remove(output)
+
+
+def test_a_damaged_result_is_named_and_costs_only_its_stage(go, trainer, study_file, tmp_path):
+    go(study_file())
+    result = next((tmp_path / "out/stages").glob("finetune-*/result.json"))
+    result.write_text("{")
+    with pytest.raises(InputError, match=f"{result.parent.name}/result.json is damaged. Delete it"):
+        go(study_file())
+    result.unlink()
+    go(study_file())
+    assert len(trainer.runs) == 1
 
 
 def test_a_signal_in_a_stages_last_step_stops_the_study_and_keeps_the_stage(go, trainer, study_file):
