@@ -114,14 +114,13 @@ def main() -> int:
         if id(weight.slices[0].handle) in handles
     )
     largest = max((tensor for operation in step + inside for tensor in operation.outputs), key=size)
-    moments = trainer.sharded_optimizer.variables.values()
+    weights = fullest_core(backbone.weights.values())
+    moments = fullest_core(trainer.sharded_optimizer.variables.values())
     print(f"{planned.accelerator.name}: {replicas:,} replicas as {layout}")
     print(f"Batch: {rows:,} rows of {lengths}, in {runtime.micro_batches} micro-batches")
     print(f"Parameters that the step updates: {parameters:,}")
     print(f"Operations: {len(step):,}, of which {counts['CrossReplicaSum']:,} sum across cores")
-    print(
-        f"Bytes a core: weights {fullest_core(backbone.weights.values()):,}, moments {fullest_core(moments):,}"
-    )
+    print(f"Bytes a core: weights {weights:,}, moments {moments:,}")
     print(f"Largest tensor: {size(largest):,} bytes, {largest.dtype.name} {largest.shape}")
     print(f"A core's memory: {planned.accelerator.bytes_per_core:,} bytes", flush=True)
 
@@ -132,9 +131,7 @@ def main() -> int:
     inputs = {name: tf.zeros(mesh.slice_shape(x.shape), x.dtype) for name, x in computation.inputs.items()}
     compiled = tf.function(on_core, jit_compile=True, autograph=False)
     hlo = compiled.experimental_get_compiler_ir(tf.constant(0), inputs)("hlo")
-    print(
-        f"XLA takes a core's program: {hlo.count(chr(10)):,} lines of HLO, {hlo.count(' all-reduce('):,} all-reduces"
-    )
+    print(f"A core's program in XLA: {len(hlo.splitlines()):,} lines, {hlo.count(' all-reduce('):,} sums")
     print(f"CPU time: {time.process_time() - start:.0f} s")
     return int(parameters != config.num_parameters or size(largest) > planned.accelerator.bytes_per_core)
 

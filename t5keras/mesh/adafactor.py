@@ -71,7 +71,7 @@ class ShardedAdafactor:
         moments, momentum = (state[:2], state[2:]) if axes else (state[:1], state[1:])
         # The factor that every core holds whole, and whose mean is thus the whole second moment's.
         whole = int(bool(axes) and moments[0].shape[0].name in MESH_AXES)
-        scalar, shape = ([], tf.float32), tuple(weight.shape.to_integer_list)
+        scalar, shape = ((), tf.float32), tuple(weight.shape.to_integer_list)
 
         def like(tensors: list[Tensor]) -> list[tuple[Any, tf.DType]]:
             return [(tensor.shape, tf.float32) for tensor in tensors]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from t5keras.config import T5Config
@@ -55,4 +56,4 @@ class ShardedBackbone:
 
 def fullest_core(variables: Iterable[ShardedVariable]) -> int:
     """Returns the most bytes that one core holds of these."""
-    return int(max(sum(variable.bytes_by_core() for variable in variables)))  # type: ignore[call-overload]
+    return int(np.sum([variable.bytes_by_core() for variable in variables], axis=0).max())

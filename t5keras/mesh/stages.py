@@ -48,7 +48,8 @@ class Stages:
         return computation.join({name: value.slices for name, value in results})
 
     def _run_loop(self, loop: Loop, held: dict[Tensor, _Held]) -> list[_Held]:
-        state, totals = [held[x] for x in loop.inputs], []
+        state = [held[x] for x in loop.inputs]
+        totals: list[_Held] = []
         while state[0].slices[0]:
             results = self._turn({**held, **dict(zip(loop.before_turn, state, strict=True))})
             state, terms = results[: len(state)], results[len(state) :]

@@ -26,7 +26,7 @@ def test_a_model_that_does_not_divide_is_refused_with_meshes_that_would_work():
 
 def test_a_batch_that_does_not_divide_is_refused_with_sizes_that_would_work():
     Layout(2, 2).check(T5Config(), rows=12, micro_batches=3)
-    with pytest.raises(InputError, match="multiple of 6, not 8. Use 6 or 12 rows"):
+    with pytest.raises(InputError, match=r"multiple of 6, not 8\. Use 6 or 12 rows"):
         Layout(2, 2).check(T5Config(), rows=8, micro_batches=3)
 
 
