@@ -2,14 +2,33 @@
 
 import csv
 import json
+import weakref
 
 import numpy as np
+import pytest
 
 from t5keras.cli.main import main
+from t5keras.experiments import train as training
 from t5keras.presets.load import open_preset
 
 
-def test_a_miniature_pre_trains_fine_tunes_and_scores_an_ensemble(study_file, data_dir, tmp_path, capsys):
+@pytest.fixture
+def embeddings(monkeypatch):
+    """A weak reference to the embedding of each model that is trained."""
+    made, make_model = [], training.make_model
+
+    def make(*args):
+        model = make_model(*args)
+        made.append(weakref.ref(model.named_weights()["embedding/table"].value))
+        return model
+
+    monkeypatch.setattr(training, "make_model", make)
+    return made
+
+
+def test_a_miniature_pre_trains_fine_tunes_and_scores_an_ensemble(
+    study_file, data_dir, tmp_path, capsys, embeddings
+):
     tiny = {"vocabulary_size": 320, "d_model": 32, "d_ff": 32, "num_heads": 2, "num_layers": 1, "rows": 4}
     path = study_file(
         tasks={"SST": {"task": "glue_sst2_v002"}},
@@ -30,6 +49,7 @@ def test_a_miniature_pre_trains_fine_tunes_and_scores_an_ensemble(study_file, da
     command = ["study", path, "--tiny", "--data-dir", str(data_dir), "--output", str(output)]
     command += ["--set", "model.dropout_rate=0", "pretrain.data.validation_fraction=0"]
     assert main(command) == 0
+    assert [embedding() is None for embedding in embeddings] == [True] * 3  # No stage leaves its weights.
     printed = capsys.readouterr().out
     assert printed == (output / "mine-tiny.md").read_text()
     assert (output / "mine-tiny.png").read_bytes().startswith(b"\x89PNG")
