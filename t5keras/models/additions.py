@@ -39,7 +39,8 @@ def freeze(backbone: Backbone, frozen: Sequence[keras.Layer] = ()) -> None:
 def _thaw(backbone: Backbone) -> list[keras.Layer]:
     """Makes every layer trainable, and returns those that were not."""
     frozen = [layer for layer in backbone._flatten_layers() if not layer.trainable]
-    backbone.trainable = True
+    for layer in frozen:
+        layer.trainable = True
     return frozen
 
 

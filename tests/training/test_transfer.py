@@ -110,7 +110,7 @@ def test_a_frozen_stack_stays_frozen_and_what_a_file_would_lose_is_noticed(tmp_p
     model.backbone.encoder.trainable = False
     model.enable_lora(2)
     assert count(model.trainable_weights) == 2 * 2 * 2 * (16 + 8)
-    model.trainable = True
+    model.backbone.encoder.trainable = True
     with pytest.warns(DataWarning, match="leaves out what they learn"):
         model.save_adapter(tmp_path)
     with pytest.raises(InputError, match="added tokens"):

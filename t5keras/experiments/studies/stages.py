@@ -162,6 +162,12 @@ def _what_matters(experiment: Experiment) -> dict[str, Any]:
         del flat[f"trainer.{key}"]
     for key in ("data.data_dir", "evaluation.at_start"):
         flat.pop(key, None)
+    # Defaults are left out, so that a later version's new keys do not rename the stages that users have.
+    for section in ("model", "data", "trainer", "evaluation"):
+        for field in dataclasses.fields(getattr(experiment, section)):
+            default = field.default_factory() if callable(field.default_factory) else field.default
+            if flat.get(key := f"{section}.{field.name}", default) == default:
+                flat.pop(key, None)
     chooses = evaluation.tasks or evaluation.keep_best
     return {
         **flat,

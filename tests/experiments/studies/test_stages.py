@@ -87,3 +87,8 @@ def test_flops_are_six_for_each_multiplication_and_four_under_frozen_weights():
     assert flops_per_row(config.replace(adapter_size=5), 10, 3) == (
         4 * (encoder + decoder) + 6 * (between_tokens + adapters)
     )
+
+
+def test_stages_keep_the_names_that_users_folders_have():
+    first = Agenda(load_study("objectives", data_dir="/data"), Data()).stages[:2]
+    assert [stage.key for stage in first] == ["cd21eebeed2699d8", "343866b3754455e3"]
