@@ -6,7 +6,6 @@ import shutil
 
 import filelock
 import psutil
-import psutil
 import pytest
 
 from t5keras import c4, storage
