@@ -15,7 +15,7 @@ from t5keras.mesh.shim import Tensor, mtf
 from t5keras.mesh.variables import ShardedVariable
 from t5keras.training.adafactor import Adafactor
 
-_LEAST_TO_FUSE = 2**16  # For a smaller slice, XLA's time to compile is never won back.
+_LEAST_TO_FUSE = 2**20  # A smaller slice stays in the cache, and fusing would not repay the compiling.
 
 Axes = tuple[int, int] | None
 
