@@ -127,6 +127,14 @@ class MeshT5(Answers, FixedPolicy, MeshModel):
     def recompute(self, value: bool) -> None:
         self._trainer.recompute = bool(value)
 
+    @property
+    def micro_batches(self) -> int:
+        return self._trainer.micro_batches
+
+    @micro_batches.setter
+    def micro_batches(self, value: int) -> None:
+        raise InputError(f"A mesh fixes this when it is made. Pass it micro_batches={value}.")
+
     def call(self, inputs: Mapping[str, Any]) -> tf.Tensor:
         """Returns float32 logits for a batch of seqio's features, on the host and without dropout."""
         if not tf.executing_eagerly():
@@ -177,6 +185,14 @@ class MeshT5(Answers, FixedPolicy, MeshModel):
 
     # Keras sees no weights here, so each of these would quietly do nothing.
     save = save_weights = load_weights = get_weights = set_weights = export = _needs_whole_weights
+
+    def _needs_a_plain_model(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise InputError(
+            "A mesh trains all the weights of a fixed shape. Add tokens with T5, and load its preset here; "
+            "adapters and LoRA are for T5 alone."
+        )
+
+    add_tokens = add_adapters = enable_lora = load_adapter = _needs_a_plain_model
 
     def predict(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InputError("On a mesh, use generate for text, or call the model on a batch for its logits.")

@@ -156,10 +156,13 @@ def test_json_lines_keep_their_good_lines(read, form):
     ("data", "words"),
     [
         (b"", "it is empty"),
-        (gzip.compress(b"Just some prose."), "starts with neither"),
+        (gzip.compress(b"Just some prose.", mtime=0), "starts with neither"),
         (b"<?xml version='1.0'?><Error>SlowDown</Error>", "starts with neither"),
         (record("http://a.com/", "x", kind="resource"), "WARC or WAT"),
-        (gzip.compress(b"crawl-data/CC-MAIN-2019-18/segments/1/wet/a.warc.wet.gz\n"), "a list of them"),
+        (
+            gzip.compress(b"crawl-data/CC-MAIN-2019-18/segments/1/wet/a.warc.wet.gz\n", mtime=0),
+            "a list of them",
+        ),
         (b'{"content": "a"}\n' * 500, r"line 1 has no string under \"text\", only \['content'\]"),
         (b'{\n "text": "a"\n}', "line 1 is not valid JSON"),
     ],

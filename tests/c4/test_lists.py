@@ -64,7 +64,7 @@ def test_the_pinned_checksum_is_that_of_the_real_list(shared):
 
 
 @pytest.mark.parametrize(
-    "data", [b"\xef\xbb\xbfTurnip \r\n\r\nrotten egg", b"turnip\rrotten egg", gzip.compress(WORDS)]
+    "data", [b"\xef\xbb\xbfTurnip \r\n\r\nrotten egg", b"turnip\rrotten egg", gzip.compress(WORDS, mtime=0)]
 )
 def test_a_list_reads_the_same_however_it_was_saved(tmp_path, data):
     (tmp_path / "list").write_bytes(data)

@@ -53,6 +53,8 @@ def model():
         (lambda model: model.save_weights("unwritten.weights.h5"), "save_to_preset"),
         (lambda model: model.get_weights(), "named_weights"),
         (lambda model: model.predict(["text"]), "use generate"),
+        (lambda model: model.enable_lora(4), "for T5 alone"),
+        (lambda model: setattr(model, "micro_batches", 4), "Pass it micro_batches=4"),
         (lambda model: model.named_weights()["embedding/table"].assign([[1.0]]), r"is \[40, 16\]"),
     ],
 )

@@ -48,8 +48,8 @@ def test_a_run_with_dropout_goes_on_alike_on_another_mesh(run, resumed):
     twins.assert_close(twins.weights(resumed.model), run.weights, atol=1e-5)
 
 
-def test_no_slice_of_a_weight_or_of_its_gradient_leaves_its_core(resumed):
-    """Only activations cross, and sums of a few numbers: never more often to the first core than from it."""
+def test_nothing_is_gathered_on_the_first_core(resumed):
+    """An op without a device would land there, and pull the other core's slices to it."""
     assert any(len(function.partition_graphs) == 2 for function in resumed.functions)
     for function in resumed.functions:
         sent = {0: 0, 1: 0}

@@ -131,7 +131,7 @@ def test_workers_share_the_text_evenly(write, tmp_path, files):
         ("a.jsonl", '{"body": "a"}', r"""line 1: no "text" among the keys \['body'\]"""),
         ("a.jsonl", '{"text": null}', '"text" is null, not a string'),
         ("a.json", '[{"text": "a"}]', "not a JSON object"),
-        ("a.zipped", gzip.compress(b"some text\n" * 50)[:-12], "cut short"),
+        ("a.zipped", gzip.compress(b"some text\n" * 50, mtime=0)[:-12], "cut short"),
     ],
     ids=itertools.count(),
 )

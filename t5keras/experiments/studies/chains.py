@@ -20,6 +20,8 @@ _OF_THE_STUDY = {
     ("data", "task"): "The task to fine-tune on is the one under tasks.",
     ("data", "data_dir"): "Give --data-dir.",
     ("trainer", "seed"): "Set seeds, or give --seeds.",
+    ("data", "text"): "Fine-tuning is on the tasks. To change the corpus, set baseline.pretrain.data.text.",
+    ("data", "train"): "Fine-tuning is on the tasks. Register the file as one.",
     ("evaluation", "tasks"): "The study's tasks are the ones that are scored.",
 }
 _SOURCES = {
@@ -73,9 +75,32 @@ def _check_changes(study: Study, variant: Variant, task: Task) -> None:
     """Refuses a change to a key that the study sets itself, which would be lost without a word."""
     changes = [(phase, _keys(getattr(variant, phase))) for phase in PHASES]
     for phase, values in [*changes, *study.last_word.items(), ("finetune", task.finetune)]:
-        for (section, key), remedy in _OF_THE_STUDY.items():
-            if key in _keys(values.get(section)) and (key, phase) != ("task", "pretrain"):
-                raise InputError(f"{phase}.{section}.{key} cannot be changed here. {remedy}")
+        _check_keys(phase, values)
+    mixes_tasks = _keys(_keys(variant.pretrain).get("data")).get("task")
+    if mixes_tasks and _keys(study.last_word.get("pretrain", {}).get("data")).get("text"):
+        raise InputError("pretrain.data.text would replace its tasks. Set baseline.pretrain.data.text.")
+
+
+def check_baseline(written: Values, pretrains: bool) -> None:
+    """The same for the keys that a study's own baseline has. Those that it extends are overruled."""
+    for phase in PHASES:
+        values = _keys(_keys(written.get("baseline")).get(phase))
+        _check_keys(phase, values, "baseline.", allowed=("data_dir",))
+        for key in _START if phase == "finetune" and pretrains else ():
+            if key in _keys(values.get("model")):
+                raise InputError(f"Fine-tuning goes on from pre-training. Set baseline.pretrain.model.{key}.")
+
+
+def _check_keys(phase: str, values: Values, prefix: str = "", allowed: tuple[str, ...] = ()) -> None:
+    allowed += ("task", "text", "train") if phase == "pretrain" else ()
+    for section in ("model", "data", "trainer", "evaluation", "runtime"):
+        if not isinstance(values.get(section), dict | None):
+            raise InputError(
+                f"{prefix}{phase}.{section} must be a mapping of keys, not {values[section]!r:.60}."
+            )
+    for (section, key), remedy in _OF_THE_STUDY.items():
+        if key in _keys(values.get(section)) and key not in allowed:
+            raise InputError(f"{prefix}{phase}.{section}.{key} cannot be changed here. {remedy}")
 
 
 def _phases(study: Study, variant: Variant, task: Task) -> dict[str, Values]:
@@ -85,7 +110,8 @@ def _phases(study: Study, variant: Variant, task: Task) -> dict[str, Values]:
         phases["pretrain"] = laid_over(baseline["pretrain"], _keys(variant.pretrain))
     if variant.finetune is not False and (baseline["finetune"] or variant.finetune):
         values = baseline["finetune"]
-        if pretraining := phases.get("pretrain", baseline["pretrain"]):
+        names_its_start = "pretrain" not in phases and "preset" in _keys(_keys(variant.finetune).get("model"))
+        if pretraining := not names_its_start and phases.get("pretrain", baseline["pretrain"]):
             own = {key: value for key, value in _keys(values.get("model")).items() if key not in _START}
             values = {**values, "model": {**_inherited(pretraining), **own}}
         for changes in (task.finetune, {"data": {"task": task.task}}, _keys(variant.finetune)):

@@ -9,7 +9,7 @@ from t5keras.data.files import read_lines
 from t5keras.errors import InputError, suggest
 from t5keras.experiments import yaml_files
 from t5keras.experiments.schema import Experiment
-from t5keras.experiments.studies.chains import laid_over, make_chain
+from t5keras.experiments.studies.chains import check_baseline, laid_over, make_chain
 from t5keras.experiments.studies.schema import PHASES, Study, Values, parse_study
 
 FORMAT_VERSION = 1
@@ -34,6 +34,7 @@ def load_study(
     path, (own, last_word) = _find(name, ""), _sort(overrides)
     values = yaml_files.with_overrides(_read(path), own)
     try:
+        check_baseline(yaml_files.with_overrides({}, own), bool(_phase(values, "pretrain")))
         study = parse_study(os.path.splitext(os.path.basename(path))[0], values, tiny)
         data_dir = data_dir or _named_data_dir(study)
         study = dataclasses.replace(study, data_dir=data_dir and absolute(data_dir), last_word=last_word)
@@ -94,6 +95,10 @@ def _read(path: str, extended_by: tuple[str, ...] = ()) -> Values:
         inherited.pop("variants", None)
         inherited.pop("title", None)
     merged = yaml_files.merge(inherited, values)
+    try:
+        check_baseline(values, _phase(merged, "pretrain") is not None)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     for phase in PHASES:
         own, base = _phase(values, phase), _phase(inherited, phase)
         if own is not None:

@@ -20,6 +20,8 @@ def shrunk(experiment: Experiment, baseline: Experiment, phase: str, tiny: Tiny)
     for key in _SHAPE:
         size = tiny.num_layers if key == "num_decoder_layers" else getattr(tiny, key)
         shape[key] = _scaled(shape[key], getattr(base_config, key), size)
+    if shape["num_decoder_layers"] == shape["num_layers"]:  # Then it follows a later change of that.
+        shape["num_decoder_layers"] = None
     for key in filter(shape.get, ("adapter_size", "lora_rank")):
         shape[key] = _scaled(shape[key], base_config.d_model, tiny.d_model)
     shape.update(vocab_size=None, lora_targets=config.lora_targets and list(config.lora_targets))

@@ -174,6 +174,7 @@ def _what_matters(experiment: Experiment) -> dict[str, Any]:
         "trainer.dtype": experiment.dtype,
         "evaluation.every": (evaluation.every or trainer.checkpoint_every) if chooses else None,
         "runtime.shard_sources": experiment.runtime.shard_sources,
+        **({"on_a_mesh": True} if experiment.runtime.layout else {}),  # It draws other weights and masks.
     }
 
 

@@ -2,7 +2,7 @@ import collections
 
 import pytest
 
-from t5keras import T5Config
+from t5keras import InputError, T5Config
 from t5keras.experiments.studies.cost import flops_per_row
 from t5keras.experiments.studies.files import load_study
 from t5keras.experiments.studies.stages import Agenda, Data
@@ -66,9 +66,29 @@ def test_fine_tuning_loads_the_folder_before_it_and_adds_its_own_weights(agenda)
 
 def test_without_pre_training_the_weights_are_fresh_unless_a_preset_is_named(agenda):
     assert not agenda(pretrain=False).cells["A", "CB"][0].runnable("out").model.load_weights
-    released = {"model": {"preset": "t5-small", "load_weights": True}}
+    released = {"model": {"preset": "t5-small"}}
     model = agenda(pretrain=False, finetune=released).cells["A", "CB"][0].runnable("out").model
     assert (model.preset, model.load_weights) == ("t5-small", True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("data.text=corpus", "Fine-tuning is on the tasks"),
+        ("pretrain.data.text=corpus", "would replace its tasks"),
+        ("baseline.finetune.model.preset=t5-small", "Set baseline.pretrain.model.preset"),
+        ("baseline.pretrain.trainer.seed=5", "Set seeds"),
+        ("baseline.finetune.model=3", "must be a mapping"),
+    ],
+)
+def test_a_change_that_would_be_lost_or_replace_the_tasks_is_refused(agenda, change, message):
+    with pytest.raises(InputError, match=message):
+        agenda(change, pretrain={"data": {"task": "all_equal"}})
+
+
+def test_a_miniature_made_deeper_keeps_its_stacks_equal(study_file):
+    config = Agenda(load_study(study_file(), ["model.num_layers=4"], tiny=True), Data()).stages[0].config
+    assert (config.num_layers, config.num_decoder_layers) == (4, 4)
 
 
 def test_one_run_without_fine_tuning_is_scored_on_every_task(agenda):
