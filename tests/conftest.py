@@ -1,5 +1,6 @@
 """Keeps tests off the network's cloud hosts, and finds the shared data."""
 
+import gc
 import importlib
 import os
 import pathlib
@@ -12,6 +13,9 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each process has one core, and more threads would spin for it.
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+gc.set_threshold(100_000)  # As the command line does: tracing makes millions of objects.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -27,6 +31,10 @@ def pytest_sessionstart(session):
     config = importlib.import_module("tensorflow").config
     cpu = config.list_physical_devices("CPU")[0]
     config.set_logical_device_configuration(cpu, [config.LogicalDeviceConfiguration()] * 4)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

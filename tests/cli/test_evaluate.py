@@ -39,7 +39,8 @@ def model(monkeypatch, tmp_path):
 @pytest.fixture
 def evaluate(model, capsys):
     def run(*words):
-        status = main(["evaluate", "--model", "t5-small", *map(str, words)])
+        model = [] if "--model" in words else ["--model", "t5-small"]
+        status = main(["evaluate", *model, *map(str, words)])
         return status, *capsys.readouterr()
 
     return run

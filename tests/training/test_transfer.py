@@ -186,6 +186,15 @@ def test_an_ensemble_of_one_model_twice_is_that_model():
     assert twice.evaluate(BATCH, verbose=0) == model.evaluate(BATCH, verbose=0)
 
 
+def test_several_models_on_the_command_line_are_an_ensemble(tmp_path, capsys):
+    for name, template in (("a", "one: {text}"), ("b", "other: {text}")):
+        model = tiny.text_model()
+        model.template = template
+        model.save_to_preset(tmp_path / name)
+    assert main(["predict", "--model", str(tmp_path / "a"), "--model", str(tmp_path / "b"), "x"]) == 2
+    assert "Model 2 cannot join the first" in capsys.readouterr().err
+
+
 @pytest.mark.filterwarnings("ignore:.*reached the limit")
 def test_an_ensemble_takes_the_token_with_the_highest_mean_logit():
     models = [tiny.model(tie_embeddings=False), tiny.model(1, num_layers=2, d_model=8, tie_embeddings=False)]
