@@ -19,6 +19,7 @@ from t5keras.decoding.search import Search
 from t5keras.inference.batching import batches_by_length
 from t5keras.layers.projection import tracing_for_xla
 from t5keras.settings import Decoding, whole_number
+from t5keras.xla import compiles_for_cpu
 
 _MAX_HYPOTHESES = 256
 # What a batch may hold in keys and values of its inputs: 5,461 tokens of t5-small.
@@ -118,7 +119,7 @@ class Generator:
 
         length = max(128, 1 << (len(inputs[0]) - 1).bit_length())
         shape = (method, length, decoding.max_length)
-        xla = self._single_steps[shape] >= XLA_AFTER_STEPS
+        xla = self._single_steps[shape] >= XLA_AFTER_STEPS and compiles_for_cpu()
         tokens = self._loop(method, xla)(tf.constant(pad(inputs, length if xla else 0)), options)[0].numpy()
         self._single_steps[shape] += int(np.count_nonzero(tokens))
         return tokens

@@ -14,6 +14,7 @@ from t5keras.mesh.operations import bind, per_core, per_core_many
 from t5keras.mesh.shim import Tensor, mtf
 from t5keras.mesh.variables import ShardedVariable
 from t5keras.training.adafactor import Adafactor
+from t5keras.xla import compiles_for_cpu
 
 _LEAST_TO_FUSE = 2**20  # A smaller slice stays in the cache, and fusing would not repay the compiling.
 
@@ -94,7 +95,8 @@ class ShardedAdafactor:
 
 def _fused(function: Callable, *arguments: Any) -> list[tf.Tensor]:
     gradient = next(filter(tf.is_tensor, arguments))
-    return (_with_xla(function) if gradient.shape.num_elements() >= _LEAST_TO_FUSE else function)(*arguments)
+    fuses = gradient.shape.num_elements() >= _LEAST_TO_FUSE and compiles_for_cpu()
+    return (_with_xla(function) if fuses else function)(*arguments)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from t5keras.config import is_added
 from t5keras.factoring import factored_axes
 from t5keras.layers.base import Tensor
 from t5keras.workers import is_tpu
+from t5keras.xla import compiles_for_cpu
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
@@ -85,7 +86,8 @@ class Adafactor(keras.optimizers.Optimizer):
         values = [tf.convert_to_tensor(value) for value in (gradient, learning_rate, self.iterations, *state)]
         rule = self._rule()._replace(scale_by_weight=self.scale_by_weight and not self._is_added[index])
         # A TPU's step is compiled whole, and reaches its variables in a way of its own.
-        update = _update.python_function if is_tpu(tf.distribute.get_strategy()) else _update
+        fuses = compiles_for_cpu() and not is_tpu(tf.distribute.get_strategy())
+        update = _update if fuses else _update.python_function
         for slot, value in zip(state, update(rule, variable, *values), strict=True):
             self.assign(slot, value)
 
