@@ -54,6 +54,9 @@ class Ensemble(Answers, Fitting, TokenModel):
     def get_config(self) -> NoReturn:
         raise InputError("An ensemble is not saved or copied. Do that with its models, and join them again.")
 
+    def export(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise InputError("An export holds one model, not an ensemble. Export one of its models.")
+
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
         return self.backbone(self._checked(inputs), training=training)
 

@@ -9,6 +9,7 @@ import keras
 from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.errors import InputError
+from t5keras.export.export_model import export_model
 from t5keras.inference.answers import Answers
 from t5keras.layers.base import FixedPolicy, Tensor, blank_weights
 from t5keras.models import additions
@@ -23,6 +24,7 @@ from t5keras.text.tokenizer import Tokenizer
 from t5keras.training.adapting import Adapting
 from t5keras.training.fitting import Fitting
 from t5keras.training.token_model import TokenModel
+from t5keras.workers import on_host
 
 _FROZEN_EMBEDDING = (
     "Adapters and LoRA leave the embedding frozen, so new tokens could not be learned. Add the tokens to a "
@@ -113,6 +115,33 @@ class T5(Answers, Adapting, Fitting, FixedPolicy, TokenModel):
             save_preset(folder, self.config.without_lora(), weights, self.tokenizer, self.settings, **options)
             if self.config.additions:
                 self.save_adapter(folder)
+
+    def export(
+        self,
+        path: storage.Path | None = None,
+        format: str = "saved_model",
+        verbose: bool | None = None,
+        *,
+        quantize: str | None = None,
+        filepath: storage.Path | None = None,
+        **options: Any,
+    ) -> None:
+        """Writes a folder that turns text into text as `generate` does, and checks it against this model.
+
+        An earlier export there is replaced once the check has passed. Of several workers, the chief writes.
+
+        Args:
+            path: A new or empty folder, or an earlier export.
+            format: `"saved_model"` (or Keras's `"tf_saved_model"`), or `"litert"`.
+            verbose: False leaves out the closing message.
+            quantize: `"int8"`, for LiteRT.
+            filepath: Keras's name for `path`.
+            **options: `max_length`, `num_beams` and `length_penalty`. The defaults are `model.decoding`.
+        """
+        if self.is_chief:
+            source, says = (self.backbone, self.tokenizer, self.settings), verbose is None or verbose
+            with on_host(self.distribute_strategy):
+                export_model(*source, filepath if path is None else path, format, quantize, options, says)
 
     def load_preset(self, preset: storage.Path) -> None:
         """Takes the weights of a preset of this model's shape. With LoRA, only those of its adapter file."""

@@ -14,10 +14,18 @@ from t5keras.text.pieces import EOS_ID, PAD_ID, UNK_ID
 
 
 def encode(model: bytes, sentinel_pattern: str | None, strings: Any, add_eos: bool) -> Any:
-    strings = tf.convert_to_tensor(strings, tf.string)
+    # Bytes that are not UTF-8 become U+FFFD, as in Python. SentencePiece would read them as <unk>.
+    strings = tf.strings.unicode_transcode(tf.convert_to_tensor(strings, tf.string), "UTF-8", "UTF-8")
     if sentinel_pattern is not None:
         strings = tf.strings.regex_replace(strings, sentinel_pattern, r" \0 ")
     return tensorflow_text.SentencepieceTokenizer(model, add_eos=add_eos).tokenize(strings)
+
+
+def cut(rows: tf.RaggedTensor, limit: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns ids `[rows, limit]`, padded with 0, whose last token is EOS, and the length of each row."""
+    lengths = tf.cast(tf.minimum(rows.row_lengths(), limit), tf.int32)
+    is_last = tf.range(limit) == lengths[:, None] - 1
+    return tf.where(is_last, EOS_ID, rows.to_tensor(PAD_ID, shape=[None, limit])), lengths
 
 
 def decode(model: bytes, vocab_size: int, ids: Any) -> Any:

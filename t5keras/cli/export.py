@@ -1,0 +1,47 @@
+"""Write a model as a SavedModel for TensorFlow Serving, or for LiteRT."""
+
+import argparse
+
+import t5keras
+from t5keras.cli.file_options import chosen_template
+from t5keras.errors import InputError
+from t5keras.export import formats, output_folder
+from t5keras.settings import Decoding
+
+_DECODING = ("max_length", "num_beams", "length_penalty")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", required=True, action="append", metavar="M", help="a preset, hf://owner/name, or a folder")
+    add("--format", default="saved_model", metavar="F", help="saved_model (the default) or litert")
+    add("--output", required=True, metavar="DIR", help="a new or empty folder, or an export to replace")
+    add("--quantize", metavar="int8", help="store the weights of a litert export in 8 bits")
+    add("--dtype", metavar="POLICY", help="a Keras dtype policy, such as mixed_bfloat16")
+    group = parser.add_argument_group("what is built in (the defaults are the model's)")
+    add = group.add_argument
+    add("--max-length", type=int, metavar="N", help="the most tokens to generate")
+    add("--num-beams", type=int, metavar="N", help="search with N beams; 1 is greedy")
+    add("--length-penalty", type=float, metavar="X", help="higher makes beam search favour longer outputs")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--prefix", metavar="TEXT", help="put before every input")
+    add("--template", metavar="TEXT", help="text with a {field} for each part of an input")
+
+
+def run(args: argparse.Namespace) -> None:
+    options = {name: getattr(args, name) for name in _DECODING if getattr(args, name) is not None}
+    template = chosen_template(args)
+    # Loading takes seconds, so what can be refused without the model is refused first.
+    Decoding(**options)
+    formats.choose(args.format, args.quantize)
+    output_folder.checked(args.output)
+    if len(args.model) > 1:
+        raise InputError("An export holds one model, not an ensemble. Give --model once.")
+
+    model = t5keras.T5.from_preset(args.model[0], dtype=args.dtype)
+    if template:
+        model.template = template.text
+    try:
+        model.export(args.output, args.format, quantize=args.quantize, **options)
+    except formats.ExportError as error:
+        raise SystemExit(f"error: {error}") from None  # Status 1: the fault is not in the user's input.

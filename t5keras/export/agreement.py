@@ -1,0 +1,112 @@
+"""Checks that an export answers as its source does.
+
+Outputs cannot simply be compared: after one near-tie, two correct programs write different texts. So the
+source reads each output of the export, and has to agree with its score and with every greedy choice.
+"""
+
+import copy
+import warnings
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from t5keras.data import features
+from t5keras.data.strings import Text, TextEncoder
+from t5keras.errors import DataWarning
+from t5keras.export.formats import ExportError
+from t5keras.models.backbone import Backbone
+from t5keras.settings import Settings
+from t5keras.text.tokenizer import Tokenizer
+
+# Attention over a longer input may need more memory than the exporting machine has.
+_LONGEST_PROBE = 2048
+# How far rounding may move the log-probability of a token. In 16 bits, T5's logits lie up to 0.5 apart.
+_TOLERANCE_32_BITS, _TOLERANCE_16_BITS = 0.01, 1.0
+
+
+class Answer(NamedTuple):
+    """What an export gives for one input. `tokens` has no padding, and `score` is that of the search."""
+
+    text: str
+    tokens: list[int]
+    score: float
+
+
+def check_agreement(
+    backbone: Backbone,
+    tokenizer: Tokenizer,
+    settings: Settings,
+    ask: Callable[[list[Text]], Sequence[Answer]],
+    tolerance: float = 0.0,
+) -> None:
+    """Raises `ExportError` unless the export agrees with `backbone` on a few inputs.
+
+    Args:
+        backbone: The source.
+        tokenizer: Its vocabulary.
+        settings: What the export was written with.
+        ask: Runs the export on one batch: strings, or dicts if the template has several fields.
+        tolerance: How far a token's log-probability may be off, if that is more than rounding explains.
+    """
+    rounding = _TOLERANCE_32_BITS if backbone.compute_dtype == "float32" else _TOLERANCE_16_BITS
+    encoder = TextEncoder(copy.copy(tokenizer), settings)  # A tokenizer warns of each character only once.
+    examples = _probes(encoder)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)
+        answers, inputs = ask(examples), encoder.inputs(examples)
+    for example, ids, answer in zip(examples, inputs, answers, strict=True):
+        if fault := _fault(backbone, encoder, ids, answer, max(tolerance, rounding)):
+            raise ExportError(
+                f"The export does not answer as the model does, and was discarded. For {example!r:.60} it "
+                f"gives {answer.text!r:.60}, {fault}."
+            )
+
+
+def _probes(encoder: TextEncoder) -> list[Text]:
+    words = min(encoder.settings.input_length, _LONGEST_PROBE)
+    added = " ".join(encoder.tokenizer.added_tokens[:8])
+    texts = [
+        "translate English to German: That is good.",
+        "",
+        "summarize: " + "The house by the river is old, and its roof lets in the rain. " * (words // 13 + 1),
+        f"The <extra_id_0> walks in<extra_id_1>park {added}",
+        "Yes",
+    ]
+    fields = encoder.template.fields if encoder.template else ()
+    if len(fields) < 2:
+        return list(texts)
+    rows = [np.roll(texts, -first).tolist() for first in range(len(texts))]
+    mixed = [{name: row[index % len(row)] for index, name in enumerate(fields)} for row in rows]
+    return [*mixed, dict.fromkeys(fields, "")]
+
+
+def _fault(backbone: Backbone, encoder: TextEncoder, ids: list[int], answer: Answer, tolerance: float) -> str:
+    tokenizer, decoding, tokens = encoder.tokenizer, encoder.settings.decoding, answer.tokens
+    if not np.isfinite(answer.score):
+        return f"with the score {answer.score}, as after training has diverged"
+    ends = [*tokens, tokenizer.eos_id].index(tokenizer.eos_id) + 1
+    if len(tokens) != min(ends, decoding.max_length):
+        return "which ends neither at EOS nor at max_length"
+    if answer.text != tokenizer.decode(tokens):
+        return f"but its tokens read {tokenizer.decode(tokens)!r:.60}"
+
+    log_probs = _log_probs(backbone, ids, tokens)
+    chosen = log_probs[np.arange(len(tokens)), tokens]
+    shortfall = (log_probs[:, 1 : tokenizer.vocab_size].max(axis=1) - chosen).max()
+    if decoding.num_beams == 1 and not shortfall <= tolerance:
+        return f"with a token whose log-probability is {shortfall:.3g} below that of the model's choice"
+    penalty = 1.0 if decoding.num_beams == 1 else ((5 + len(tokens)) / 6) ** decoding.length_penalty
+    # The errors of single tokens partly cancel in their sum.
+    if not abs(answer.score * penalty - chosen.sum()) <= tolerance * (1 + len(tokens) / 4):
+        return f"with the score {answer.score:.4f}, where the model's is {chosen.sum() / penalty:.4f}"
+    return ""
+
+
+def _log_probs(backbone: Backbone, inputs: list[int], output: list[int]) -> np.ndarray:
+    """Returns `[output, vocab_size]`, by the forward pass of training: no cache, and no padding."""
+    with tf.device("CPU:0"), warnings.catch_warnings():  # A GPU rounds float32 products to fewer bits.
+        warnings.filterwarnings("ignore", "You are using a softmax over axis")  # Over a single token.
+        batch = features.from_pairs(backbone.config, tf.constant([inputs]), tf.constant([output]))
+        return tf.nn.log_softmax(backbone(batch)[0, -len(output) :]).numpy()

@@ -1,0 +1,157 @@
+"""What the formats share, around a stand-in format that writes a few small files."""
+
+import json
+import os
+
+import pytest
+
+from t5keras import Ensemble, InputError, storage
+from t5keras.export import formats
+from tests import tiny
+
+DESCRIPTION = "t5keras_export.json"
+
+
+class StandIn:
+    def __init__(self):
+        self.files, self.fault = {"graph": b"old", "old/weights": b"old"}, None
+
+    def write(self, backbone, tokenizer, settings, folder, quantize):
+        self.decoding, self.quantize = settings.decoding, quantize
+        for name, content in self.files.items():
+            storage.make_folder(os.path.dirname(f"{folder}/{name}"))
+            storage.write_bytes(f"{folder}/{name}", content)
+
+    def check(self, backbone, tokenizer, settings, folder, quantize):
+        assert not storage.is_remote(folder)
+        if self.fault:
+            raise self.fault
+
+
+@pytest.fixture(autouse=True)
+def stand_in(monkeypatch):
+    module = StandIn()
+    monkeypatch.setattr(formats.Format, "module", lambda _: module)
+    return module
+
+
+@pytest.fixture(scope="module")
+def model():
+    return tiny.text_model()
+
+
+@pytest.fixture(params=["local", "remote"])
+def folder(request, tmp_path):
+    """TensorFlow's in-memory file system stands in for `gs://`."""
+    return f"{tmp_path}/model/1" if request.param == "local" else f"ram://{tmp_path.name}/model/1"
+
+
+def contents(folder):
+    paths = {name: f"{folder}/{name}" for name in storage.list_folder(folder)}
+    return {
+        name: contents(path) if storage.is_folder(path) else storage.read_bytes(path)
+        for name, path in paths.items()
+    }
+
+
+def test_a_new_export_replaces_the_earlier_one_and_spares_the_users_files(model, stand_in, folder):
+    model.export(folder)
+    storage.write_bytes(f"{folder}/notes", b"mine")
+    stand_in.files = {"graph": b"new", "new/weights": b"new"}
+    model.export(folder + "/", "litert", quantize="int8")
+    found = contents(folder)
+    description = json.loads(found.pop(DESCRIPTION))
+    assert found == {"graph": b"new", "new": {"weights": b"new"}, "notes": b"mine"}
+    assert (description["format"], description["quantize"], stand_in.quantize) == ("litert", "int8", "int8")
+    assert storage.list_folder(os.path.dirname(folder)) == ["1"]
+
+
+@pytest.mark.parametrize("fault", [formats.ExportError, KeyboardInterrupt])
+def test_a_failed_check_leaves_the_earlier_export_whole(model, stand_in, folder, fault):
+    model.export(folder)
+    before, stand_in.files, stand_in.fault = contents(folder), {"graph": b"new"}, fault
+    with pytest.raises(fault):
+        model.export(folder)
+    assert contents(folder) == before
+
+
+def test_a_failed_first_export_leaves_nothing(model, stand_in, tmp_path):
+    stand_in.fault = formats.ExportError
+    with pytest.raises(formats.ExportError):
+        model.export(tmp_path / "1")
+    assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize("moves", range(1, 7))
+def test_an_interruption_after_any_move_brings_the_earlier_export_back(
+    model, stand_in, folder, monkeypatch, moves
+):
+    model.export(folder)
+    before, stand_in.files = contents(folder), {"graph": b"new", "new/weights": b"new"}
+    rename, done = storage.rename, []
+
+    def interrupted(source, target):
+        rename(source, target)
+        if not source.endswith(".partial"):  # That is how a single file is written.
+            done.append(source)
+            if len(done) == moves:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(storage, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.export(folder)
+    assert contents(folder) == before
+
+
+def test_a_folder_that_is_no_export_is_never_overwritten(model, folder):
+    storage.make_folder(folder)
+    storage.write_bytes(f"{folder}/saved_model.pb", b"theirs")
+    with pytest.raises(InputError, match=r"holds saved_model\.pb and is not an export"):
+        model.export(folder)
+    with pytest.raises(InputError, match="is a file"):
+        model.export(f"{folder}/saved_model.pb")
+    assert contents(folder) == {"saved_model.pb": b"theirs"}
+
+
+def test_the_working_directory_will_do_despite_what_a_killed_export_left(model, tmp_path, monkeypatch):
+    (tmp_path / ".export.partial").mkdir()
+    (tmp_path / ".export.partial/half").touch()
+    monkeypatch.chdir(tmp_path)
+    model.export(".")
+    assert sorted(os.listdir()) == ["graph", "old", DESCRIPTION]
+
+
+def test_decoding_defaults_to_the_models_and_never_samples(stand_in, tmp_path):
+    model = tiny.text_model()
+    model.decoding = model.decoding.replace(num_beams=4, length_penalty=1.0)
+    model.export(tmp_path, max_length=7)
+    assert stand_in.decoding == model.decoding.replace(max_length=7)
+    model.decoding = model.decoding.replace(top_k=5)
+    with pytest.raises(InputError, match="does not sample, but its decoding has top_k"):
+        model.export(tmp_path)
+    model.export(tmp_path, num_beams=1)
+    assert not stand_in.decoding.samples
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"format": "savedmodel"}, "no export format. Did you mean 'saved_model'"),
+        ({"quantize": "int8"}, "saved_model format is not quantized"),
+        ({"format": "litert", "quantize": "int4"}, "must be int8"),
+        ({"temperature": 0.7}, "does not sample"),
+        ({"num_beam": 2}, "Did you mean 'num_beams'"),
+        ({"path": None}, "needs the path of a folder"),
+    ],
+)
+def test_wrong_arguments_are_refused_before_anything_is_written(model, tmp_path, arguments, message):
+    with pytest.raises(InputError, match=message):
+        model.export(**{"path": tmp_path / "out", **arguments})
+    assert os.listdir(tmp_path) == []
+
+
+def test_an_ensemble_and_a_model_without_a_tokenizer_are_refused(model, tmp_path):
+    with pytest.raises(InputError, match="not an ensemble"):
+        Ensemble([model, model]).export(tmp_path)
+    with pytest.raises(InputError, match="has no tokenizer"):
+        tiny.model().export(tmp_path)
