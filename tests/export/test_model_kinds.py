@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 
 from tests import tiny
 from tests.export.served import Served
@@ -30,9 +31,9 @@ def test_a_mirrored_language_model_takes_one_input_for_each_field(tmp_path):
         model = tiny.text_model(architecture="language_model", tie_embeddings=False)
         model.template, model.input_length = "subject: {Ticket subject} body: {body}", 16
         model.decoding = model.decoding.replace(max_length=4)
-        model.export(tmp_path)
-    outputs = Served(tmp_path).outputs(ticket_subject=TEXTS, body=TEXTS[::-1])
-    assert outputs == model.generate({"Ticket subject": TEXTS, "body": TEXTS[::-1]})
+        model.export(tmp_path)  # Its check gives each field another text.
+    saved = saved_model_pb2.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
+    assert set(saved.meta_graphs[0].signature_def["serving_default"].inputs) == {"ticket_subject", "body"}
 
 
 def test_a_mixed_bfloat16_prefix_lm_passes_the_check_and_is_stored_in_16_bits(tmp_path):
