@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from t5keras.errors import DataWarning as DataWarning
     from t5keras.errors import InputError as InputError
     from t5keras.evaluation.callback import TaskEvaluation as TaskEvaluation
+    from t5keras.lite.model import LiteT5 as LiteT5
     from t5keras.mesh_t5 import MeshT5 as MeshT5
     from t5keras.registry import get_task as get_task
     from t5keras.sources.data_dir import set_data_dir as set_data_dir
@@ -45,6 +46,7 @@ _MODULES = {
     "GradualUnfreezing": "training.unfreezing",
     "InputError": "errors",
     "InverseSquareRoot": "training.schedules",
+    "LiteT5": "lite.model",
     "MeshT5": "mesh_t5",
     "T5": "t5",
     "T5Config": "config",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from t5keras import config_json, hub, storage
 from t5keras.errors import InputError
-from t5keras.manifest import read_manifest
+from t5keras.manifest import EXPORT_FILE, read_manifest
 
 ARCHITECTURES = ("encoder_decoder", "shared", "language_model", "prefix_lm")
 FEED_FORWARDS = ("relu", "gated_gelu")
@@ -196,6 +196,11 @@ def read_config(source: hub.Source) -> T5Config:
         return T5Config(**source.release.config)
     read_manifest(source)  # A newer format may give config.json another meaning.
     values = source.read_json(hub.CONFIG_FILE)
+    if values is None and source.find(EXPORT_FILE):
+        raise InputError(
+            f"{source.name} is an export, which does not load as a Keras model. A LiteRT export runs in "
+            "t5keras.LiteT5, and alone in `t5keras predict`. For anything else, use the model it came from."
+        )
     if values is None:
         raise InputError(f"{source.name} has no {hub.CONFIG_FILE}, so it is not a saved model.")
     try:

@@ -10,7 +10,7 @@ from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.errors import InputError
 from t5keras.export.export_model import export_model
-from t5keras.inference.answers import Answers
+from t5keras.inference.traced_answers import TracedAnswers
 from t5keras.layers.base import FixedPolicy, Tensor, blank_weights
 from t5keras.models import additions
 from t5keras.models.backbone import Backbone
@@ -33,7 +33,7 @@ _FROZEN_EMBEDDING = (
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
-class T5(Answers, Adapting, Fitting, FixedPolicy, TokenModel):
+class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
     """A T5 model with its tokenizer, compiled and ready to `fit`.
 
     ```python

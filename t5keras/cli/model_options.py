@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from t5keras.errors import InputError
+
 
 class _Another(argparse.Action):
     def __call__(self, parser: Any, args: argparse.Namespace, value: Any, flag: str | None = None) -> None:
@@ -23,7 +25,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def load_model(args: argparse.Namespace) -> Any:
     import t5keras
+    from t5keras.lite import files
 
+    if len(args.models) == 1 and files.is_export(args.model):
+        if args.dtype is not None:
+            raise InputError(f"{args.model} is an export, whose precision is fixed. Leave out --dtype.")
+        return t5keras.LiteT5(args.model)
     if len(args.models) > 1:
         return t5keras.Ensemble.from_presets(args.models, dtype=args.dtype)
     return t5keras.T5.from_preset(args.model, dtype=args.dtype)

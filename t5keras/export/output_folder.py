@@ -10,9 +10,7 @@ from typing import Any
 
 from t5keras import storage
 from t5keras.errors import InputError
-
-DESCRIPTION_FILE = "t5keras_export.json"
-FORMAT_VERSION = 1
+from t5keras.manifest import EXPORT_FILE, EXPORT_FORMAT_VERSION
 
 _PARTIAL, _EARLIER = ".export.partial", ".export.earlier"
 
@@ -35,8 +33,8 @@ def checked(path: storage.Path | None) -> str:
 
 def describe(draft: str, description: Mapping[str, Any]) -> None:
     """Writes the file that marks an export. It lists the other files, for the export that replaces them."""
-    values = {"format_version": FORMAT_VERSION, **description, "files": _files(draft)}
-    storage.write_bytes(os.path.join(draft, DESCRIPTION_FILE), (json.dumps(values, indent=2) + "\n").encode())
+    values = {"format_version": EXPORT_FORMAT_VERSION, **description, "files": _files(draft)}
+    storage.write_bytes(os.path.join(draft, EXPORT_FILE), (json.dumps(values, indent=2) + "\n").encode())
 
 
 @contextlib.contextmanager
@@ -80,8 +78,8 @@ def _exchange(staging: str, folder: str) -> None:
     replaced = {*_described_files(folder), *new}
     earlier = [name for name in _files(folder) if name in replaced]
     # The description goes last and comes first, so that a killed process leaves a folder that is still ours.
-    moves = [(name, folder, aside) for name in sorted(earlier, key=lambda name: name == DESCRIPTION_FILE)]
-    moves += [(name, staging, folder) for name in sorted(new, key=lambda name: name != DESCRIPTION_FILE)]
+    moves = [(name, folder, aside) for name in sorted(earlier, key=lambda name: name == EXPORT_FILE)]
+    moves += [(name, staging, folder) for name in sorted(new, key=lambda name: name != EXPORT_FILE)]
     _discard(aside)
     started = []
     try:
@@ -128,6 +126,6 @@ def _files(folder: str) -> list[str]:
 def _described_files(folder: str) -> list[str]:
     """Returns the files of the export in `folder`, or none if it holds no export."""
     try:
-        return [DESCRIPTION_FILE, *json.loads(storage.read_bytes(f"{folder}/{DESCRIPTION_FILE}"))["files"]]
+        return [EXPORT_FILE, *json.loads(storage.read_bytes(f"{folder}/{EXPORT_FILE}"))["files"]]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return []

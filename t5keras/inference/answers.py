@@ -8,20 +8,14 @@ import numpy as np
 
 from t5keras.data.reads_text import ReadsText
 from t5keras.data.strings import as_list, checked_ids
-from t5keras.decoding.search import EOS
-from t5keras.inference.generator import Generator
-from t5keras.inference.host_copy import HostCopy
-from t5keras.inference.scorer import Scorer
-from t5keras.models.backbone import Backbone
 from t5keras.text import cuts
-from t5keras.workers import is_tpu
+from t5keras.text.pieces import EOS_ID
 
 
 class Answers(ReadsText):
-    """Gives a model that has a `backbone` its methods of inference."""
+    """Gives a model that has a generator and a scorer its methods of inference. It needs no TensorFlow."""
 
-    backbone: Backbone
-    distribute_strategy: Any
+    config: Any
     _generator: Any
     _scorer: Any
 
@@ -64,7 +58,8 @@ class Answers(ReadsText):
         decoding = self.decoding.replace(**options)
         seed = random.getrandbits(63) if seed is None and decoding.samples else seed
         outputs = self._generator.generate(self._ids(inputs, "inputs"), decoding, seed, batch_size, verbose)
-        cuts.report("outputs", decoding.max_length, sum(ids[-1:] != [EOS] for ids in outputs), len(outputs))
+        unfinished = sum(ids[-1:] != [EOS_ID] for ids in outputs)
+        cuts.report("outputs", decoding.max_length, unfinished, len(outputs))
         return outputs
 
     def score_ids(
@@ -76,9 +71,7 @@ class Answers(ReadsText):
         )
 
     def _ids(self, rows: Any, name: str) -> list[list[int]]:
-        return checked_ids(
-            rows, name, self.backbone.config.vocab_size, needs_tokens=self.backbone.config.has_encoder
-        )
+        return checked_ids(rows, name, self.config.vocab_size, needs_tokens=self.config.has_encoder)
 
     def score(
         self, inputs: Any, targets: Any, *, batch_size: int | None = None, verbose: int | str = "auto"
@@ -107,12 +100,3 @@ class Answers(ReadsText):
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
         probabilities = odds / odds.sum(axis=1, keepdims=True)
         return probabilities[0] if single else probabilities
-
-    def _forget_traces(self) -> None:
-        config = self.backbone.config
-        num_tokens, strategy = (self.tokenizer or config).vocab_size, self.distribute_strategy
-        if is_tpu(strategy):
-            self._generator = self._scorer = HostCopy(self.backbone, num_tokens, strategy)
-        else:
-            self._generator = Generator(self.backbone, config, num_tokens)
-            self._scorer = Scorer(self.backbone)

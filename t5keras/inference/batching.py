@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from tqdm.auto import tqdm
-
 from t5keras.settings import whole_number
 
 
@@ -23,6 +21,11 @@ def batches_by_length(
     """
     if batch_size is not None:
         whole_number("batch_size", batch_size)
+    if len(lengths) == 1:  # It has no progress to show, and a new process would wait for tqdm to load.
+        yield [0]
+        return
+    from tqdm.auto import tqdm
+
     order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     delay, start = 3 if verbose == "auto" else 0, 0
     with tqdm(total=len(order), unit=" inputs", delay=delay, disable=not verbose, leave=False) as bar:

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from t5keras.layers.base import ConfiguredLayer, Tensor
+from t5keras.layers.base import ConfiguredLayer, Tensor, reshape
 from t5keras.layers.projection import Projection
 
 KeysAndValues = tuple[Tensor, Tensor]  # Each [batch, heads, length, d_kv].
@@ -42,21 +42,21 @@ class Attention(ConfiguredLayer):
     def keys_and_values(self, x: Tensor) -> KeysAndValues:
         if not self.built:
             self.build()
-        rows = ops.shape(x)[0]
-        return self._split_heads(self.key(x), rows), self._split_heads(self.value(x), rows)
+        shape = ops.shape(x)[:2]
+        return self._split_heads(self.key(x), *shape), self._split_heads(self.value(x), *shape)
 
     def call(
         self, x: Tensor, memory: KeysAndValues | None = None, bias: Tensor = None, training: bool = False
     ) -> Tensor:
         keys, values = self.keys_and_values(x) if memory is None else memory
-        queries = self._split_heads(self.query(x), ops.shape(keys)[0])
+        queries = self._split_heads(self.query(x), ops.shape(keys)[0], -1)
         logits = ops.cast(ops.matmul(queries, ops.transpose(keys, (0, 1, 3, 2))), "float32")
         weights = ops.softmax(logits if bias is None else logits + bias)
         # All queries share one mask over the weights, which is the same as dropping rows of values.
         values = self.dropout(values, training=training)
         y = ops.transpose(ops.matmul(ops.cast(weights, values.dtype), values), (0, 2, 1, 3))
-        return self.combine(ops.reshape(y, (*ops.shape(x)[:2], self.combine.inputs)))
+        return self.combine(reshape(y, (*ops.shape(x)[:2], self.combine.inputs)))
 
-    def _split_heads(self, x: Tensor, rows: Tensor) -> Tensor:
-        x = ops.reshape(x, (rows, -1, self.config.num_heads, self.config.d_kv))
+    def _split_heads(self, x: Tensor, rows: Tensor, length: Tensor) -> Tensor:
+        x = reshape(x, (rows, length, self.config.num_heads, self.config.d_kv))
         return ops.transpose(x, (0, 2, 1, 3))

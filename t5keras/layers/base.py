@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+from keras import ops
 
 from t5keras.config import T5Config
 from t5keras.errors import InputError
@@ -14,6 +15,14 @@ from t5keras.errors import InputError
 Tensor = Any  # A tensor of the Keras backend.
 
 _blank: contextvars.ContextVar[Any] = contextvars.ContextVar("blank", default=None)
+
+
+def reshape(x: Tensor, shape: tuple[Any, ...]) -> Tensor:
+    """`ops.reshape`, to a constant shape where only one size is unknown. That spares a graph three ops."""
+    unknown = [not isinstance(size, int) or size < 0 for size in shape]
+    if sum(unknown) == 1:
+        shape = tuple(-1 if is_open else size for size, is_open in zip(shape, unknown, strict=True))
+    return ops.reshape(x, shape)
 
 
 @contextlib.contextmanager

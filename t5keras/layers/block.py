@@ -22,7 +22,8 @@ class Block(ConfiguredLayer):
     ```
 
     To decode one token, pass the keys and values so far as `cache`, and as `slots` the indices
-    `[batch, heads, 1, 3]` in it at which this token's belong. The updated cache comes back.
+    `[batch, heads, 1, 3]` in it at which this token's belong. The updated cache comes back. Without
+    `slots`, the cache is only read: the token comes after all of it, and its own keys and values come back.
     """
 
     def __init__(self, config: Any, cross_attention: bool = False, **kwargs: Any) -> None:
@@ -76,20 +77,22 @@ class Block(ConfiguredLayer):
 
         x = ops.cast(x, "float32")
         normed = self.self_attention_norm(x)
-        keys, values = self.self_attention.keys_and_values(normed)
-        if cache is not None:
-            keys, values = (
+        seen = kept = keys, values = self.self_attention.keys_and_values(normed)
+        if cache is not None and slots is None:
+            seen = ops.concatenate([cache[0], keys], axis=2), ops.concatenate([cache[1], values], axis=2)
+        elif cache is not None:
+            seen = kept = (
                 ops.scatter_update(cache[0], slots, keys),
                 ops.scatter_update(cache[1], slots, values),
             )
-        x += branch(self.self_attention(normed, (keys, values), bias, training=training))
+        x += branch(self.self_attention(normed, seen, bias, training=training))
         if memory is not None:
             x += branch(
                 self.cross_attention(self.cross_attention_norm(x), memory, memory_bias, training=training)
             )
         y = self.feed_forward(self.feed_forward_norm(x), training=training)
         x += branch(y if self.adapter is None else self.adapter(y))
-        return x, (keys, values)
+        return x, kept
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "cross_attention": self.has_cross_attention}

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from t5keras.layers.base import ConfiguredLayer, Tensor, unless_blank
+from t5keras.layers.base import ConfiguredLayer, Tensor, reshape, unless_blank
 from t5keras.layers.projection import project
 
 
@@ -27,7 +27,8 @@ class Embedding(ConfiguredLayer):
         self.table = self.add_weight(shape, initializer, name="table", autocast=False)
 
     def call(self, tokens: Tensor) -> Tensor:
-        return ops.cast(ops.take(self.table, tokens, axis=0), "float32")
+        rows = ops.take(self.table, ops.reshape(tokens, (-1,)), axis=0)  # LiteRT looks up only a vector.
+        return reshape(ops.cast(rows, "float32"), (*ops.shape(tokens), self.config.d_model))
 
     def attend(self, x: Tensor) -> Tensor:
         x = ops.cast(x, self.compute_dtype) * self.config.d_model**-0.5

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from t5keras.layers.base import Tensor, unless_blank, unlocked
+from t5keras.layers.base import Tensor, reshape, unless_blank, unlocked
 
 # For a few rows, oneDNN is fastest with the kernel on the right. XLA and TensorFlow 2.22's own matrix
 # product take several times as long that way.
@@ -17,8 +17,9 @@ _kernel_first = contextvars.ContextVar("kernel_first", default=os.environ.get("T
 
 
 @contextlib.contextmanager
-def tracing_for_xla() -> Iterator[None]:
-    token = _kernel_first.set(True)
+def kernel_first(is_first: bool) -> Iterator[None]:
+    """Chooses the order of a decoding step's products, for a graph that XLA or LiteRT is to run."""
+    token = _kernel_first.set(is_first)
     try:
         yield
     finally:
@@ -36,7 +37,7 @@ def project(x: Tensor, kernel: Tensor) -> Tensor:
         y = ops.transpose(ops.matmul(kernel, ops.transpose(rows)))
     else:
         y = ops.matmul(rows, ops.transpose(kernel))
-    return ops.reshape(y, (*ops.shape(x)[:-1], outputs))
+    return reshape(y, (*ops.shape(x)[:-1], outputs))
 
 
 @keras.saving.register_keras_serializable(package="t5keras")

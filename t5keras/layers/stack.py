@@ -27,7 +27,8 @@ class Stack(ConfiguredLayer):
     ```
 
     The second result is each block's keys and values. To decode one token, pass them, with room to
-    spare along the length, as `cache`, and the token's place in it as `position`.
+    spare along the length, as `cache`, and the token's place in it as `position`. Or, to write the
+    cache yourself, pass `positions`: those of its entries, and then the token's.
 
     With `recompute` set, training keeps only each block's input, and runs the block again for its gradient.
     """
@@ -59,16 +60,19 @@ class Stack(ConfiguredLayer):
         memory_visible: Tensor = None,
         cache: Sequence[KeysAndValues] | None = None,
         position: Tensor = None,
+        positions: Tensor = None,
         bidirectional: bool = True,
         training: bool = False,
     ) -> tuple[Tensor, list[KeysAndValues]]:
         # Examples lie unbroken in a packed row, so distances in the row are distances in the example.
-        key_positions = ops.arange(ops.shape(visible)[2], dtype="int32")
-        query_positions = key_positions if cache is None else ops.reshape(position, (1,))
+        key_positions = ops.arange(ops.shape(visible)[2], dtype="int32") if positions is None else positions
+        query_positions = key_positions if cache is None else key_positions[-1:]
+        if position is not None:
+            query_positions = ops.reshape(position, (1,))
         bias = self.position_bias(query_positions, key_positions, bidirectional=bidirectional)
         bias += mask_to_bias(visible)
         memory_bias = None if memory_visible is None else mask_to_bias(memory_visible)
-        slots = None if cache is None else self._slots(ops.shape(x)[0], position)
+        slots = None if position is None else self._slots(ops.shape(x)[0], position)
 
         x = self.dropout(x, training=training)
         keys_and_values = []

@@ -133,7 +133,7 @@ class Backbone(ConfiguredLayer):
         position = step if self.config.has_encoder else step + ops.shape(real)[1]
         visible = ops.reshape(ops.arange(capacity, dtype="int32") <= position, (1, 1, -1))
         if self.config.has_encoder:
-            cross = {"memory": memory["blocks"], "memory_visible": ops.expand_dims(real, 1)}
+            cross = _cross(memory)
         else:
             real = ops.repeat(real, ops.shape(tokens)[0] // ops.shape(real)[0], axis=0)
             generated = ops.ones((ops.shape(real)[0], capacity - ops.shape(real)[1]), "bool")
@@ -142,6 +142,19 @@ class Backbone(ConfiguredLayer):
         position = ops.convert_to_tensor(position, "int32")
         y, cache = self._decode(ops.expand_dims(tokens, 1), visible, cache=cache, position=position, **cross)
         return ops.squeeze(self._logits(y), 1), cache
+
+    def read_step(
+        self, tokens: Tensor, position: Tensor, memory: Memory | None, cache: Cache, filled: Tensor
+    ) -> tuple[Tensor, Cache]:
+        """`decode_step` for a caller that writes the cache itself. Returns the tokens' own keys and values.
+
+        `filled` `[hypotheses, capacity]` marks the entries that count, and `position` `[1]` is the next one.
+        """
+        positions = ops.concatenate([ops.arange(ops.shape(filled)[1], dtype="int32"), position])
+        visible = ops.expand_dims(ops.concatenate([filled, ops.ones_like(filled[:, :1])], axis=1), 1)
+        cross = {} if memory is None else _cross(memory)
+        y, new = self._decode(ops.reshape(tokens, (-1, 1)), visible, cache=cache, positions=positions, **cross)
+        return ops.reshape(self._logits(y), (-1, self.config.vocab_size)), new
 
     def _read_prefix(self, inputs: Tensor) -> tuple[Tensor, Memory, Cache]:
         """Runs a single stack over `0, inputs`, moved to the end of the row so that the output follows it.
@@ -167,3 +180,7 @@ class Backbone(ConfiguredLayer):
 
     def _logits(self, y: Tensor) -> Tensor:
         return ops.cast(self.embedding.attend(y) if self.head is None else self.head(y), "float32")
+
+
+def _cross(memory: Memory) -> dict[str, Any]:
+    return {"memory": memory["blocks"], "memory_visible": ops.expand_dims(memory["real"], 1)}

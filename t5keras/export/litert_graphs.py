@@ -1,0 +1,68 @@
+"""The two signatures of a LiteRT export, traced from the model's layers with the weights left open."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from t5keras.layers.attention import KeysAndValues
+from t5keras.layers.projection import kernel_first
+from t5keras.lite.files import DECODE, ENCODE, part_names
+from t5keras.models.backbone import Backbone
+
+Tensors = dict[str, tf.Tensor]
+
+
+def weight_inputs(backbone: Backbone) -> dict[str, keras.Variable]:
+    """Returns each weight under the name of the input that stands for it."""
+    return {f"weight_{index}": weight for index, weight in enumerate(backbone.named_weights().values())}
+
+
+def signatures(backbone: Backbone) -> dict[str, Any]:
+    """Returns the concrete functions. Each takes the weights as inputs too, so the converter copies none."""
+    config = backbone.config
+    kept = "memory" if config.has_encoder else "cache"
+
+    def encode(inputs: Tensors) -> Tensors:
+        token, memory, cache = backbone.start_decoding(inputs["tokens"])
+        return {"token": token, **_flat(kept, memory["blocks"] if config.has_encoder else cache)}
+
+    def decode(inputs: Tensors) -> Tensors:
+        def blocks(kind: str) -> list[KeysAndValues]:
+            parts = [inputs[name] for name in part_names(kind, config.num_decoder_layers)]
+            return list(zip(parts[::2], parts[1::2], strict=True))
+
+        memory = {"real": inputs["memory_mask"], "blocks": blocks("memory")} if config.has_encoder else None
+        logits, new = backbone.read_step(
+            inputs["tokens"], inputs["position"], memory, blocks("cache"), inputs["cache_mask"]
+        )
+        return {"logits": logits, **_flat("new", new)}
+
+    step = {"tokens": ([None], tf.int32), "position": ([1], tf.int32)}
+    for kind in dict.fromkeys(("cache", kept)):
+        part = [None, config.num_heads, None, config.d_kv], tf.float32
+        step |= dict.fromkeys(part_names(kind, config.num_decoder_layers), part)
+        step[f"{kind}_mask"] = [None, None], tf.bool
+    return {
+        DECODE: _traced(backbone, decode, step),
+        ENCODE: _traced(backbone, encode, {"tokens": ([1, None], tf.int32)}),
+    }
+
+
+def _traced(backbone: Backbone, function: Callable[[Tensors], Tensors], specs: dict[str, Any]) -> Any:
+    weights = weight_inputs(backbone)
+    specs = specs | {name: (weight.shape, tf.float32) for name, weight in weights.items()}
+
+    def with_weights(**inputs: tf.Tensor) -> Tensors:
+        given = [(weight, inputs[name]) for name, weight in weights.items()]
+        with keras.StatelessScope(given), kernel_first(False):
+            return function(inputs)
+
+    return tf.function(with_weights, autograph=False).get_concrete_function(
+        **{name: tf.TensorSpec(*spec, name=name) for name, spec in specs.items()}
+    )
+
+
+def _flat(kind: str, blocks: Sequence[KeysAndValues]) -> Tensors:
+    return dict(zip(part_names(kind, len(blocks)), keras.tree.flatten(blocks), strict=True))

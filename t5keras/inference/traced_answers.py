@@ -1,0 +1,26 @@
+"""Answers from a Keras backbone."""
+
+from typing import Any
+
+from t5keras.inference.answers import Answers
+from t5keras.inference.generator import Generator
+from t5keras.inference.host_copy import HostCopy
+from t5keras.inference.scorer import Scorer
+from t5keras.models.backbone import Backbone
+from t5keras.workers import is_tpu
+
+
+class TracedAnswers(Answers):
+    """Runs a model's `backbone` in functions that are traced on first use."""
+
+    backbone: Backbone
+    distribute_strategy: Any
+
+    def _forget_traces(self) -> None:
+        config = self.backbone.config
+        num_tokens, strategy = (self.tokenizer or config).vocab_size, self.distribute_strategy
+        if is_tpu(strategy):
+            self._generator = self._scorer = HostCopy(self.backbone, num_tokens, strategy)
+        else:
+            self._generator = Generator(self.backbone, config, num_tokens)
+            self._scorer = Scorer(self.backbone)

@@ -1,0 +1,1 @@
+"""Runs a LiteRT export, with NumPy and without TensorFlow."""

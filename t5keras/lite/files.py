@@ -1,0 +1,65 @@
+"""What the folder of a LiteRT export holds, and the names in its signatures."""
+
+import dataclasses
+import json
+import os
+
+from t5keras import hub, storage
+from t5keras.config import T5Config
+from t5keras.errors import InputError
+from t5keras.manifest import EXPORT_FILE, EXPORT_FORMAT_VERSION, check_version
+from t5keras.settings import Settings
+from t5keras.text import tokenizer_files
+from t5keras.text.tokenizer import Tokenizer
+
+MODEL_FILE = "model.tflite"
+_SHAPE_FILE = "model.json"
+_APP_VOCABULARY_FILE = "spiece_extended.model"  # With the sentinels and added tokens, for other runners.
+
+# The converter sorts signatures by name, and Python has direct access only to the first one's tensors.
+DECODE, ENCODE = "decode", "encode"
+
+
+def part_names(kind: str, blocks: int) -> list[str]:
+    """Returns `cache_0_keys`, `cache_0_values`, `cache_1_keys` and so on."""
+    return [f"{kind}_{block}_{part}" for block in range(blocks) for part in ("keys", "values")]
+
+
+def is_export(folder: storage.Path) -> bool:
+    return storage.is_file(os.path.join(os.path.expanduser(folder), EXPORT_FILE))
+
+
+def write_description(folder: str, config: T5Config, tokenizer: Tokenizer) -> None:
+    additions = {"extra_ids": tokenizer.extra_ids, "added_tokens": tokenizer.added_tokens}
+    shape = json.dumps({"config": dataclasses.asdict(config), "tokenizer": additions}, indent=2) + "\n"
+    for name, content in (
+        (_SHAPE_FILE, shape.encode()),
+        (tokenizer_files.MODEL_FILE, tokenizer.model),
+        (_APP_VOCABULARY_FILE, tokenizer.extended_model),
+    ):
+        storage.write_bytes(os.path.join(folder, name), content)
+
+
+def read_description(folder: str) -> tuple[T5Config, Tokenizer, Settings]:
+    if not is_export(folder):
+        raise InputError(
+            f"{folder} has no {EXPORT_FILE}, so it is not an export. "
+            "Make one with `t5keras export --format litert`."
+        )
+    export = hub.read_json(os.path.join(folder, EXPORT_FILE))
+    check_version(os.path.join(folder, EXPORT_FILE), export, EXPORT_FORMAT_VERSION)
+    if export.get("format") != "litert":
+        raise InputError(
+            f"{folder} is an export in the format {export.get('format')!r}, and t5keras runs only litert. "
+            "Give the model that it came from, or export that with --format litert."
+        )
+    for name in (MODEL_FILE, _SHAPE_FILE, tokenizer_files.MODEL_FILE):
+        if not storage.is_file(os.path.join(folder, name)):
+            raise InputError(f"{folder} has no {name}. Copy the whole folder, or export the model again.")
+    shape = hub.read_json(os.path.join(folder, _SHAPE_FILE))
+    vocabulary = storage.read_bytes(os.path.join(folder, tokenizer_files.MODEL_FILE))
+    try:
+        tokenizer = Tokenizer(vocabulary, **shape["tokenizer"])
+        return T5Config(**shape["config"]), tokenizer, Settings.from_dict(export["settings"])
+    except (AttributeError, InputError, KeyError, TypeError) as error:
+        raise InputError(f"{folder} is damaged ({error}). Copy it again, or export the model again.") from None
