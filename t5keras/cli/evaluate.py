@@ -13,7 +13,7 @@ from typing import Any
 
 from t5keras import storage
 from t5keras.cli.file_options import add_file_options, chosen_template
-from t5keras.cli.model_options import add_model_options, load_model
+from t5keras.cli.model_options import add_model_options, load_model, text_side
 from t5keras.cli.task_options import add_task_options, apply_task_options
 from t5keras.data.files import open_output, read_examples
 from t5keras.data.files.source import extension
@@ -125,10 +125,9 @@ def _load(args: argparse.Namespace) -> Any:
 
 
 def _file_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, dict[str, str]]]:
-    from t5keras.presets.load import open_preset
 
     template = chosen_template(args)
-    if template is None and (saved := open_preset(args.model).settings.template) is not None:
+    if template is None and (saved := text_side(args)[1].template) is not None:
         template = Template(saved)
     columns = {"input_column": args.input_column, "target_column": args.target_column}
     examples = list(itertools.islice(read_examples(args.file, template=template, **columns), args.limit))
@@ -143,9 +142,8 @@ def _file_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, dict[
 
 def _task_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, dict[str, str]]]:
     """Yields each task's name and result, and the column that tells its rows from those of other tasks."""
-    from t5keras.presets.load import open_preset
 
-    tokenizer = open_preset(args.model).tokenizer
+    tokenizer = text_side(args)[0]
     apply_task_options(args)
 
     from t5keras.evaluation.evaluator import evaluate_split

@@ -3,7 +3,9 @@
 import argparse
 from typing import Any
 
+from t5keras.cli.quiet import held_stderr
 from t5keras.errors import InputError
+from t5keras.settings import Settings
 
 
 class _Another(argparse.Action):
@@ -23,6 +25,18 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def text_side(args: argparse.Namespace) -> tuple[Any, Settings]:
+    """Returns the tokenizer and the settings of the model, without loading its weights."""
+    from t5keras.lite import files
+
+    if files.is_export(args.model):
+        return files.read_description(args.model)[1:]
+    from t5keras.presets.load import open_preset
+
+    preset = open_preset(args.model)
+    return preset.tokenizer, preset.settings
+
+
 def load_model(args: argparse.Namespace) -> Any:
     import t5keras
     from t5keras.lite import files
@@ -30,7 +44,8 @@ def load_model(args: argparse.Namespace) -> Any:
     if len(args.models) == 1 and files.is_export(args.model):
         if args.dtype is not None:
             raise InputError(f"{args.model} is an export, whose precision is fixed. Leave out --dtype.")
-        return t5keras.LiteT5(args.model)
+        with held_stderr():  # LiteRT announces its kernels, and has no log level.
+            return t5keras.LiteT5(args.model)
     if len(args.models) > 1:
         return t5keras.Ensemble.from_presets(args.models, dtype=args.dtype)
     return t5keras.T5.from_preset(args.model, dtype=args.dtype)

@@ -73,10 +73,12 @@ def run(args: argparse.Namespace) -> None:
         with cuts.collect(), _progress(total, hidden=typed or brief) as bar:
             for index, chunk in enumerate(_chunks(_examples(args, template), 1 if typed else _CHUNK)):
                 answers = _answers(model, chunk, labels, args, index, "auto" if brief else 0)
-                bar.clear()
+                if bar is not None:
+                    bar.clear()
                 for example, answer in zip(chunk, answers, strict=True):
                     write({**_echo(example), **dict(zip(results, answer, strict=False))})
-                bar.update(len(chunk))
+                if bar is not None:
+                    bar.update(len(chunk))
 
 
 def _labels(text: str | None) -> list[str]:
@@ -163,9 +165,11 @@ def _load(args: argparse.Namespace, template: Template | None) -> Any:
 
 
 def _progress(total: int | None, hidden: bool) -> Any:
+    if hidden:  # A short job would notice the time that tqdm takes to load.
+        return contextlib.nullcontext()
     from tqdm import tqdm
 
-    return tqdm(total=total, unit=" inputs", leave=False, mininterval=0, miniters=1, disable=hidden or None)
+    return tqdm(total=total, unit=" inputs", leave=False, mininterval=0, miniters=1, disable=None)
 
 
 def _chunks(examples: Iterable[Example], size: int) -> Iterator[list[Example]]:

@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 
+from t5keras.errors import InputError
+
 _STDERR = 2
 
 
@@ -42,7 +44,7 @@ class _Loader(importlib.machinery.SourceFileLoader):
     """TensorFlow 2.22 announces oneDNN from C++ while it is imported, before it reads its log level."""
 
     def exec_module(self, module: ModuleType) -> None:
-        with _held_stderr():
+        with held_stderr():
             super().exec_module(module)
         module.get_logger().setLevel("ERROR")
         # seqio and TFDS log through absl. Only now has absl made its logger, which is of a class of its own.
@@ -51,13 +53,15 @@ class _Loader(importlib.machinery.SourceFileLoader):
 
 
 @contextlib.contextmanager
-def _held_stderr() -> Iterator[None]:
+def held_stderr() -> Iterator[None]:
     """Drops what is written to standard error, unless the block fails: then it may tell why."""
     sys.stderr.flush()
     with tempfile.TemporaryFile() as held, open(os.dup(_STDERR), "wb") as real:
         os.dup2(held.fileno(), _STDERR)
         try:
             yield
+        except InputError:
+            raise
         except Exception:
             held.seek(0)
             real.write(held.read())

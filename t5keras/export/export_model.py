@@ -44,7 +44,7 @@ def export_model(
         output_folder.describe(draft, description)
         module.check(backbone, tokenizer, settings, draft, quantize)
     if verbose:
-        print(f"Wrote {folder} ({chosen.name}), and checked it against the model.", file=sys.stderr)
+        print(f"Wrote {folder}, and checked it against the model.", file=sys.stderr)
 
 
 def _decoding(defaults: Decoding, options: Mapping[str, Any]) -> Decoding:

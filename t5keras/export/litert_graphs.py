@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from t5keras.layers.attention import KeysAndValues
-from t5keras.layers.projection import kernel_first
+from t5keras.layers.runtime import tracing_for
 from t5keras.lite.files import DECODE, ENCODE, part_names
 from t5keras.models.backbone import Backbone
 
@@ -56,7 +56,7 @@ def _traced(backbone: Backbone, function: Callable[[Tensors], Tensors], specs: d
 
     def with_weights(**inputs: tf.Tensor) -> Tensors:
         given = [(weight, inputs[name]) for name, weight in weights.items()]
-        with keras.StatelessScope(given), kernel_first(False):
+        with keras.StatelessScope(given), tracing_for("litert"):
             return function(inputs)
 
     return tf.function(with_weights, autograph=False).get_concrete_function(

@@ -17,7 +17,7 @@ from t5keras.decoding.loop import Decoder, decode
 from t5keras.decoding.sampling import Sampling
 from t5keras.decoding.search import Search
 from t5keras.inference.batching import batches_by_length
-from t5keras.layers.projection import kernel_first
+from t5keras.layers.runtime import tracing_for
 from t5keras.settings import Decoding, whole_number
 from t5keras.xla import compiles_for_cpu
 
@@ -143,4 +143,4 @@ class Generator:
 
 
 def _compile_with_xla(function: Callable) -> Callable:
-    return tf.function(kernel_first(True)(function), jit_compile=True, autograph=False)
+    return tf.function(tracing_for("xla")(function), jit_compile=True, autograph=False)

@@ -7,6 +7,7 @@ from keras import ops
 
 from t5keras.layers.base import ConfiguredLayer, Tensor, reshape
 from t5keras.layers.projection import Projection
+from t5keras.layers.runtime import runtime
 
 KeysAndValues = tuple[Tensor, Tensor]  # Each [batch, heads, length, d_kv].
 
@@ -49,6 +50,8 @@ class Attention(ConfiguredLayer):
         self, x: Tensor, memory: KeysAndValues | None = None, bias: Tensor = None, training: bool = False
     ) -> Tensor:
         keys, values = self.keys_and_values(x) if memory is None else memory
+        if x.shape[1] == 1 and runtime() == "litert":
+            return self._attend_elementwise(x, keys, values, bias)
         queries = self._split_heads(self.query(x), ops.shape(keys)[0], -1)
         logits = ops.cast(ops.matmul(queries, ops.transpose(keys, (0, 1, 3, 2))), "float32")
         weights = ops.softmax(logits if bias is None else logits + bias)
@@ -57,6 +60,15 @@ class Attention(ConfiguredLayer):
         y = ops.transpose(ops.matmul(ops.cast(weights, values.dtype), values), (0, 2, 1, 3))
         return self.combine(reshape(y, (*ops.shape(x)[:2], self.combine.inputs)))
 
+    def _attend_elementwise(self, x: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+        """For one query a row. LiteRT's matrix product would first copy all the keys and values."""
+        queries = self._split_heads(self.query(x), -1, 1)
+        logits = ops.transpose(ops.sum(queries * keys, axis=3, keepdims=True), (0, 1, 3, 2))
+        weights = ops.transpose(ops.softmax(logits + bias), (0, 1, 3, 2))
+        return self.combine(ops.reshape(ops.sum(weights * values, axis=2), (-1, 1, self.combine.inputs)))
+
     def _split_heads(self, x: Tensor, rows: Tensor, length: Tensor) -> Tensor:
+        if isinstance(length, int) and length == 1:
+            return reshape(x, (rows, self.config.num_heads, 1, self.config.d_kv))
         x = reshape(x, (rows, length, self.config.num_heads, self.config.d_kv))
         return ops.transpose(x, (0, 2, 1, 3))

@@ -1,29 +1,12 @@
 """A dense layer without a bias."""
 
-import contextlib
-import contextvars
-import os
-from collections.abc import Iterator
 from typing import Any
 
 import keras
 from keras import ops
 
 from t5keras.layers.base import Tensor, reshape, unless_blank, unlocked
-
-# For a few rows, oneDNN is fastest with the kernel on the right. XLA and TensorFlow 2.22's own matrix
-# product take several times as long that way.
-_kernel_first = contextvars.ContextVar("kernel_first", default=os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1")
-
-
-@contextlib.contextmanager
-def kernel_first(is_first: bool) -> Iterator[None]:
-    """Chooses the order of a decoding step's products, for a graph that XLA or LiteRT is to run."""
-    token = _kernel_first.set(is_first)
-    try:
-        yield
-    finally:
-        _kernel_first.reset(token)
+from t5keras.layers.runtime import runtime
 
 
 def project(x: Tensor, kernel: Tensor) -> Tensor:
@@ -33,7 +16,7 @@ def project(x: Tensor, kernel: Tensor) -> Tensor:
     """
     outputs, inputs = kernel.shape
     rows = ops.reshape(x, (-1, inputs))  # Flat, or the kernel's gradient would be made once for each row.
-    if x.shape[-2] == 1 and _kernel_first.get():
+    if x.shape[-2] == 1 and runtime() in ("eigen", "xla"):  # They are far slower with the kernel last.
         y = ops.transpose(ops.matmul(kernel, ops.transpose(rows)))
     else:
         y = ops.matmul(rows, ops.transpose(kernel))

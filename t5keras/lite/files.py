@@ -41,6 +41,7 @@ def write_description(folder: str, config: T5Config, tokenizer: Tokenizer) -> No
 
 
 def read_description(folder: str) -> tuple[T5Config, Tokenizer, Settings]:
+    folder = os.path.expanduser(folder)
     if not is_export(folder):
         raise InputError(
             f"{folder} has no {EXPORT_FILE}, so it is not an export. "

@@ -10,7 +10,7 @@ from t5keras.config import T5Config
 from t5keras.errors import InputError
 from t5keras.lite.files import DECODE, ENCODE, part_names
 
-_ROOM = 8  # Entries that the cache grows by. Every step reads all of it, and every new shape is planned anew.
+_ROOM = 16 # Entries that the cache grows by. Every step reads all of it, and every new shape is planned anew.
 
 
 def interpreter_class() -> Any:
@@ -32,6 +32,7 @@ class Network:
         source = {"model_content": storage.read_bytes(path)} if storage.is_remote(path) else {"model_path": path}
         try:
             self._interpreter = interpreter(**source, num_threads=threads)
+            self._interpreter.allocate_tensors()
             decode = self._interpreter.get_signature_runner(DECODE)
         except (RuntimeError, ValueError) as error:
             raise InputError(
@@ -41,34 +42,24 @@ class Network:
         self._indices = {name: each["index"] for name, each in details.items()}
         self._cache, self._new = (part_names(kind, config.num_decoder_layers) for kind in ("cache", "new"))
         self._memory = part_names("memory", config.num_decoder_layers) if config.has_encoder else []
-        self._position = 0
 
     def start(self, inputs: Sequence[Sequence[int]], width: int) -> np.ndarray:
         """Reads the inputs, each for `width` hypotheses that lie side by side. Returns their first tokens."""
-        config, longest = self.config, max(map(len, inputs))
-        kind, names = ("memory", self._memory) if config.has_encoder else ("cache", self._cache)
-        shape = len(inputs), config.num_heads, longest, config.d_kv
-        arrays = {name: np.zeros(shape, "float32") for name in names}
-        arrays[f"{kind}_mask"] = mask = np.zeros((len(inputs), longest), bool)
-        tokens = np.zeros(len(inputs), "int32")
-        for row, ids in enumerate(inputs):
-            encoded = self._interpreter.get_signature_runner(ENCODE)(tokens=np.array([ids], "int32"))
-            tokens[row] = encoded["token"][0]
-            # Inputs end together, as a single stack's outputs go on from there.
-            mask[row, longest - len(ids) :] = True
-            for name in names:
-                arrays[name][row, :, longest - len(ids) :] = encoded[name][0]
-        if config.has_encoder:
-            arrays |= {name: np.zeros((*shape[:2], 0, shape[3]), "float32") for name in self._cache}
-            arrays["cache_mask"] = np.zeros((len(inputs), 0), bool)
-        self._position, self._width = 0 if config.has_encoder else longest, width
-        self._lay_out(arrays, np.arange(len(inputs)), np.arange(len(inputs)).repeat(width))
-        return tokens.repeat(width)
+        encode = self._interpreter.get_signature_runner(ENCODE)
+        encoded = [encode(tokens=np.array([ids], "int32")) for ids in inputs]
+        del encode  # The interpreter does not run while anything else refers to it.
+        self._read = [each for each in encoded for _ in range(width)]
+        self._lengths = np.repeat([len(ids) for ids in inputs], width)
+        self._position = 0 if self._memory else int(self._lengths.max())
+        self._resize()
+        if not self._memory:
+            self._write_inputs("cache", self._position)
+        return np.concatenate([each["token"] for each in self._read])
 
     def step(self, tokens: np.ndarray) -> np.ndarray:
         """Returns the logits `[hypotheses, vocab_size]` that follow `tokens`."""
-        if self._position > self._tensor("cache_mask").shape[1] - 1:
-            self.keep(np.arange(len(tokens) // self._width))
+        if self._position == self._tensor("cache_mask").shape[1]:
+            self.keep(np.arange(len(tokens)))
         self._tensor("tokens")[:] = tokens
         self._tensor("position")[:] = self._position
         self._interpreter.invoke()
@@ -84,28 +75,44 @@ class Network:
         for cache in map(self._tensor, self._cache):
             cache[moved, :, : self._position] = cache[parents[moved], :, : self._position]
 
-    def keep(self, rows: np.ndarray) -> None:
-        """Goes on with only these inputs."""
-        hypotheses = (rows[:, None] * self._width + np.arange(self._width)).ravel()
-        names = [*self._cache, "cache_mask", *self._memory, *(["memory_mask"] if self._memory else [])]
-        self._lay_out({name: self._tensor(name) for name in names}, rows, hypotheses)
+    def keep(self, hypotheses: np.ndarray) -> None:
+        """Goes on with only these, and makes room for their next tokens."""
+        end = self._position
+        mask = self._tensor("cache_mask")[hypotheses, :end]
+        past = [self._tensor(name)[hypotheses, :, :end] for name in self._cache]
+        self._read, self._lengths = [self._read[index] for index in hypotheses], self._lengths[hypotheses]
+        self._resize()
+        self._tensor("cache_mask")[:, :end] = mask
+        for name, part in zip(self._cache, past, strict=True):
+            self._tensor(name)[:, :, :end] = part
 
-    def _lay_out(self, arrays: dict[str, np.ndarray], rows: np.ndarray, hypotheses: np.ndarray) -> None:
-        """Makes the interpreter's inputs of `rows` of the memory, and `hypotheses` of the cache, with room."""
-        start = int(arrays["memory_mask"][rows].any(axis=0).argmax()) if self._memory else 0
-        for name in arrays:  # A view of the interpreter's memory must not outlive a change of shape.
-            is_cache, heads = name.startswith("cache"), (slice(None),) * (arrays[name].ndim == 4)
-            chosen, span = (hypotheses, slice(self._position)) if is_cache else (rows, slice(start, None))
-            arrays[name] = arrays[name][(chosen, *heads, span)]
-        self._interpreter.resize_tensor_input(self._indices["tokens"], [len(hypotheses)])
-        for name, array in arrays.items():
-            shape = list(array.shape)
-            shape[array.ndim // 2] += _ROOM * name.startswith("cache")
-            self._interpreter.resize_tensor_input(self._indices[name], shape)
+    def _resize(self) -> None:
+        """Leaves the memory written, and the cache without entries. A new shape loses what a tensor held."""
+        rows, longest = len(self._read), int(self._lengths.max())
+        self._interpreter.resize_tensor_input(self._indices["tokens"], [rows])
+        for kind, names, length in (
+            ("cache", self._cache, self._position + _ROOM),
+            ("memory", self._memory, longest),
+        ):
+            for name in names:
+                shape = [rows, self.config.num_heads, length, self.config.d_kv]
+                self._interpreter.resize_tensor_input(self._indices[name], shape)
+            if names:
+                self._interpreter.resize_tensor_input(self._indices[f"{kind}_mask"], [rows, length])
         self._interpreter.allocate_tensors()
-        for name, array in arrays.items():
-            filled, room = np.split(self._tensor(name), [array.shape[array.ndim // 2]], array.ndim // 2)
-            filled[:], room[:] = array, 0
+        self._tensor("cache_mask")[:] = False
+        for name in self._cache:
+            self._tensor(name)[:, :, self._position :] = 0  # A mask does not hide NaN.
+        if self._memory:
+            self._write_inputs("memory", longest)
+
+    def _write_inputs(self, kind: str, end: int) -> None:
+        """Inputs are laid out to end together, as the output of a single stack goes on from there."""
+        starts = end - self._lengths
+        self._tensor(f"{kind}_mask")[:, :end] = np.arange(end) >= starts[:, None]
+        for name in self._memory or self._cache:
+            for row, start, read in zip(self._tensor(name), starts, self._read, strict=True):
+                row[:, :start], row[:, start:end] = 0, read[name][0]
 
     def _tensor(self, name: str) -> np.ndarray:
         return self._interpreter.tensor(self._indices[name])()

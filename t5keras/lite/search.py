@@ -13,7 +13,9 @@ Found = list[tuple[list[int], float]]  # Each input's output, and its score.
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
     shifted = logits - logits.max(axis=1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    odds = np.maximum(shifted, -80)  # Below that they are subnormal, and slow.
+    shifted -= np.log(np.exp(odds, out=odds).sum(axis=1, keepdims=True))
+    return shifted
 
 
 def greedy(
@@ -70,7 +72,7 @@ def beam(network: Network, inputs: Sequence[Sequence[int]], decoding: Decoding, 
             break
         network.follow((each * width + parents[alive]).ravel())
         if _worth_dropping(is_open):
-            network.keep(np.flatnonzero(is_open))
+            network.keep(np.flatnonzero(is_open.repeat(width)))
             rows, totals, beams, tokens = (values[is_open] for values in (rows, totals, beams, tokens))
     return list(zip(outputs, scores.tolist(), strict=True))
 
@@ -81,10 +83,15 @@ def _best_continuations(logits: np.ndarray, totals: np.ndarray, num_tokens: int)
     log_probs = log_softmax(logits) + totals.reshape(-1, 1)
     log_probs[:, 0] = log_probs[:, num_tokens:] = -np.inf
     log_probs = log_probs.reshape(rows, -1)
-    best = np.argpartition(log_probs, -2 * width, axis=1)[:, -2 * width :]
-    each = np.arange(rows)[:, None]
-    best = best[each, np.lexsort((best, -log_probs[each, best]))]
-    return log_probs[each, best], *np.divmod(best, logits.shape[1])
+    best = np.stack([_largest(row, 2 * width) for row in log_probs])
+    return np.take_along_axis(log_probs, best, axis=1), *np.divmod(best, logits.shape[1])
+
+
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    """Returns the indices of the largest values. NumPy 2.4's `argpartition` takes longer than the model."""
+    floor = np.sort(values[: 256 * count])[-count]
+    candidates = np.flatnonzero(~(values < floor))
+    return candidates[np.argsort(-values[candidates], kind="stable")[:count]]
 
 
 def _worth_dropping(is_open: np.ndarray) -> bool:

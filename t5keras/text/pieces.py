@@ -38,7 +38,8 @@ def load(model: bytes) -> Any:
 def extend(model: bytes, extra_ids: int, added_tokens: Sequence[str]) -> bytes:
     """Returns `model` with the sentinels appended, the last one first, and then `added_tokens`."""
     proto = _parse(model)
-    known = {piece.piece for piece in proto.pieces}
+    # Listing the pieces takes longer than all the rest, and few models can have a clash.
+    known = {piece.piece for piece in proto.pieces} if added_tokens or b"<extra_id_" in model else set()
     for index in reversed(range(extra_ids)):
         if not known.isdisjoint((sentinel(index), SPACE + sentinel(index))):
             raise InputError(f"The SentencePiece model already holds {sentinel(index)}. Set extra_ids=0.")

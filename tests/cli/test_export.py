@@ -16,7 +16,7 @@ def test_an_export_of_t5_small_translates_as_the_model_does(shared, tmp_path, ca
     prefix, folder = "translate English to German:", tmp_path / "translate/1"
     flags = ["--format", "saved_model", "--output", str(folder), "--prefix", prefix, "--max-length", "16"]
     assert main(["export", "--model", "t5-small", *flags]) == 0
-    assert capsys.readouterr() == ("", f"Wrote {folder} (saved_model), and checked it against the model.\n")
+    assert capsys.readouterr() == ("", f"Wrote {folder}, and checked it against the model.\n")
 
     lines = (shared / "data/wmt/newstest2013.en-de.en").read_text(encoding="utf-8").splitlines()
     texts = ["That is good.", "", " ".join(lines[:40]), *lines[:8]]
