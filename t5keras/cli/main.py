@@ -5,6 +5,7 @@ and `run(args)` does the work. Slow imports belong inside `run`, so that `--help
 """
 
 import argparse
+import atexit
 import gc
 import importlib
 import os
@@ -36,8 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         seek_credentials_only_for(argv)
     # seqio imports JAX, which would take the accelerator from TensorFlow, or ask a cloud host about TPUs.
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")  # Whatever keras.json names for other projects.
     # Importing and tracing make millions of objects, which Python would otherwise keep searching for cycles.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # Nor should it search them as it exits.
     try:
         with warnings.catch_warnings(), quiet_tensorflow():
             warnings.showwarning = _show_warning

@@ -12,6 +12,7 @@ from typing import Any
 
 from t5keras.cli.file_options import add_file_options, chosen_template
 from t5keras.cli.model_options import add_model_options, load_model
+from t5keras.cli.quick_start import import_keras_alone
 from t5keras.data.files import ColumnError, Example, can_reread, open_output, read_examples
 from t5keras.errors import DataWarning, InputError
 from t5keras.settings import Decoding, whole_number
@@ -158,6 +159,10 @@ def _count(args: argparse.Namespace, template: Template | None) -> int | None:
 
 
 def _load(args: argparse.Namespace, template: Template | None) -> Any:
+    from t5keras.lite.files import is_export
+
+    if not is_export(args.model):
+        import_keras_alone()
     model = load_model(args)
     if template:
         model.template = template.text

@@ -1,5 +1,6 @@
 """Runs a search over a model's decoding step."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -48,13 +49,7 @@ def decode(
         def goes_on(step: Tensor, state: State, _: Any) -> Tensor:
             return ops.logical_and(step < end, _mostly_open(state))
 
-        def one_step(step: Tensor, state: State, cache: Any) -> tuple:
-            logits, cache = model.decode_step(ops.reshape(state["tokens"], (-1,)), step, memory, cache)
-            ids = ops.arange(ops.shape(logits)[1], dtype="int32")
-            banned = ops.where(ops.logical_and(ids > 0, ids < num_tokens), 0.0, IMPOSSIBLE)
-            state, parents = search.advance(state, ops.log_softmax(logits) + banned, step)
-            return step + 1, state, cache if parents is None else _take(cache, parents)
-
+        one_step = functools.partial(_one_step, model, search, num_tokens, memory)
         return ops.while_loop(goes_on, one_step, (step, state, cache))
 
     run_stretch = stretch if compile_stretch is None else compile_stretch(stretch)
@@ -96,6 +91,31 @@ def decode(
     cache = model.grow_cache(_take(cache, ops.repeat(rows, search.width)), zero)
     results = tuple(state[name] for name in _RESULTS)
     return ops.while_loop(has_work, one_stretch, (zero, zero, rows, state, memory, cache, results))[-1]
+
+
+def decode_in_one_shape(
+    model: Decoder, search: Search, inputs: Tensor, max_length: int, num_tokens: int
+) -> tuple[Tensor, Tensor]:
+    """`decode` for a compiler that takes the whole loop: every row stays, and the cache has all its room."""
+
+    def goes_on(step: Tensor, state: State, _: Any) -> Tensor:
+        return ops.logical_and(step < max_length, ops.logical_not(ops.all(state["done"])))
+
+    tokens, memory, cache = model.start_decoding(inputs)
+    cache = model.grow_cache(_take(cache, ops.repeat(ops.arange(len(inputs)), search.width)), max_length)
+    one_step = functools.partial(_one_step, model, search, num_tokens, memory)
+    _, state, _ = ops.while_loop(goes_on, one_step, (0, search.start(tokens, max_length), cache))
+    return state["output"], state["score"]
+
+
+def _one_step(
+    model: Decoder, search: Search, num_tokens: int, memory: Any, step: Tensor, state: State, cache: Any
+) -> tuple:
+    logits, cache = model.decode_step(ops.reshape(state["tokens"], (-1,)), step, memory, cache)
+    ids = ops.arange(ops.shape(logits)[1], dtype="int32")
+    banned = ops.where(ops.logical_and(ids > 0, ids < num_tokens), 0.0, IMPOSSIBLE)
+    state, parents = search.advance(state, ops.log_softmax(logits) + banned, step)
+    return step + 1, state, cache if parents is None else _take(cache, parents)
 
 
 _RESULTS = ("output", "score")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from t5keras import __version__, storage
+from t5keras.backend import needs_tensorflow
 from t5keras.errors import InputError
 from t5keras.export import formats, output_folder
 from t5keras.models.backbone import Backbone
@@ -26,6 +27,7 @@ def export_model(
     verbose: bool,
 ) -> None:
     """Does the work of `T5.export`. `options` change the decoding defaults of `settings`."""
+    needs_tensorflow("Export")
     chosen = formats.choose(format, quantize)
     if tokenizer is None:
         raise InputError(

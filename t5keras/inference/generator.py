@@ -16,16 +16,18 @@ from t5keras.decoding.greedy import Greedy
 from t5keras.decoding.loop import Decoder, decode
 from t5keras.decoding.sampling import Sampling
 from t5keras.decoding.search import Search
+from t5keras.grappler import only_passes
 from t5keras.inference.batching import batches_by_length
+from t5keras.inference.draws import Draws
 from t5keras.layers.runtime import tracing_for
-from t5keras.settings import Decoding, whole_number
+from t5keras.settings import Decoding
 from t5keras.xla import compiles_for_cpu
 
 _MAX_HYPOTHESES = 256
 # What a batch may hold in keys and values of its inputs: 5,461 tokens of t5-small.
 _MAX_INPUT_BYTES = 2**27
 _FEWEST_INPUT_TOKENS = 2048
-# XLA about halves a step for a single input, but takes as long to compile as this many steps do.
+# XLA takes a quarter off a step for a single input, but takes as long to compile as this many steps do.
 XLA_AFTER_STEPS = 400
 
 _OPTIONS = {
@@ -38,12 +40,17 @@ _OPTIONS = {
 }
 
 
-class _Method(NamedTuple):
+class Method(NamedTuple):
     """What a trace depends on."""
 
     num_beams: int
     samples: bool
     sorts: bool
+
+    @classmethod
+    def of(cls, decoding: Decoding) -> "Method":
+        sorts = decoding.samples and (decoding.top_k, decoding.top_p) != (None, None)
+        return cls(decoding.num_beams, decoding.samples, sorts)
 
     def search(self, options: dict[str, Any]) -> Search:
         if self.samples:
@@ -65,7 +72,7 @@ class Generator:
 
     def __init__(self, model: Decoder, config: T5Config, num_tokens: int) -> None:
         self._model, self._config, self._num_tokens = model, config, num_tokens
-        self._loops: dict[tuple[_Method, bool], Callable] = {}
+        self._loops: dict[tuple[Method, bool], Callable] = {}
         self._single_steps: collections.Counter[tuple] = collections.Counter()
         self._lock = threading.Lock()
 
@@ -78,10 +85,7 @@ class Generator:
         verbose: int | str = "auto",
     ) -> list[list[int]]:
         """Returns each input's output, which ends in EOS unless it reached `max_length`."""
-        entropy = np.random.SeedSequence(
-            None if seed is None else whole_number("seed", seed, least=0)
-        ).entropy
-        config = self._config
+        draws, config = Draws(decoding, seed), self._config
         token_bytes = config.num_decoder_layers * 2 * config.num_heads * config.d_kv * 4
         # A single stack keeps its input in the cache, which each beam has a copy of.
         token_bytes *= 1 if config.has_encoder else decoding.num_beams
@@ -91,18 +95,13 @@ class Generator:
         )
         outputs: list[list[int]] = [[] for _ in inputs]
         for batch in batches_by_length([len(ids) for ids in inputs], *limits, batch_size, verbose):
-            draws = np.zeros((0, 0))
-            if decoding.samples:
-                streams = [
-                    np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[i])) for i in batch
-                ]
-                draws = 1 - np.stack([stream.random(decoding.max_length) for stream in streams])
-            for index, row in zip(batch, self._run([inputs[i] for i in batch], decoding, draws), strict=True):
+            tokens = self._run([inputs[index] for index in batch], decoding, draws.of(batch))
+            for index, row in zip(batch, tokens, strict=True):
                 outputs[index] = row[row > 0].tolist()
         return outputs
 
-    def _run(self, inputs: Sequence[Sequence[int]], decoding: Decoding, draws: np.ndarray) -> np.ndarray:
-        values = {
+    def _options(self, decoding: Decoding, draws: Any) -> dict[str, Any]:
+        return {
             "max_length": decoding.max_length,
             "length_penalty": decoding.length_penalty,
             "temperature": decoding.temperature or 1.0,
@@ -110,9 +109,12 @@ class Generator:
             "top_p": decoding.top_p or 1.0,
             "draws": draws,
         }
+
+    # The other passes take longer than tracing does, and make the loop no faster.
+    @only_passes("function", "arithmetic", "dependency")
+    def _run(self, inputs: Sequence[Sequence[int]], decoding: Decoding, draws: np.ndarray) -> np.ndarray:
+        values, method = self._options(decoding, draws), Method.of(decoding)
         options = {name: tf.constant(value, _OPTIONS[name].dtype) for name, value in values.items()}
-        sorts = decoding.samples and (decoding.top_k, decoding.top_p) != (None, None)
-        method = _Method(decoding.num_beams, decoding.samples, sorts)
         # XLA sums probabilities in another order, so a seed would no longer give the same sample.
         if len(inputs) > 1 or decoding.samples:
             return self._loop(method, False)(tf.constant(pad(inputs)), options)[0].numpy()
@@ -124,7 +126,7 @@ class Generator:
         self._single_steps[shape] += int(np.count_nonzero(tokens))
         return tokens
 
-    def _loop(self, method: _Method, xla: bool) -> Callable:
+    def _loop(self, method: Method, xla: bool) -> Callable:
         compile_stretch = _compile_with_xla if xla else None
 
         def loop(inputs: tf.Tensor, options: dict[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:

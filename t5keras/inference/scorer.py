@@ -55,6 +55,9 @@ class Scorer:
             inputs = tf.repeat(inputs, tf.shape(targets)[0] // tf.shape(inputs)[0], axis=0)
         batch = features.from_pairs(self._model.config, inputs, targets)
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
-            batch["decoder_target_tokens"], self._model(batch)
+            batch["decoder_target_tokens"], self._logits(batch)
         )
         return -tf.reduce_sum(losses * batch["decoder_loss_weights"], axis=1)
+
+    def _logits(self, batch: features.Features) -> tf.Tensor:
+        return self._model(batch)

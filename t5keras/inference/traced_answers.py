@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import keras
+
 from t5keras.inference.answers import Answers
 from t5keras.inference.generator import Generator
 from t5keras.inference.host_copy import HostCopy
@@ -19,7 +21,12 @@ class TracedAnswers(Answers):
     def _forget_traces(self) -> None:
         config = self.backbone.config
         num_tokens, strategy = (self.tokenizer or config).vocab_size, self.distribute_strategy
-        if is_tpu(strategy):
+        if keras.config.backend() == "jax":
+            from t5keras.inference.jax_backend import JaxGenerator, JaxScorer
+
+            self._generator = JaxGenerator(self.backbone, config, num_tokens)
+            self._scorer = JaxScorer(self.backbone)
+        elif is_tpu(strategy):
             self._generator = self._scorer = HostCopy(self.backbone, num_tokens, strategy)
         else:
             self._generator = Generator(self.backbone, config, num_tokens)

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from t5keras.layers.base import ConfiguredLayer, Tensor, reshape
+from t5keras.layers.base import ConfiguredLayer, Tensor, leading_shape
 from t5keras.layers.projection import Projection
 from t5keras.layers.runtime import runtime
 
@@ -43,7 +43,7 @@ class Attention(ConfiguredLayer):
     def keys_and_values(self, x: Tensor) -> KeysAndValues:
         if not self.built:
             self.build()
-        shape = ops.shape(x)[:2]
+        shape = leading_shape(x, 2)
         return self._split_heads(self.key(x), *shape), self._split_heads(self.value(x), *shape)
 
     def call(
@@ -58,7 +58,7 @@ class Attention(ConfiguredLayer):
         # All queries share one mask over the weights, which is the same as dropping rows of values.
         values = self.dropout(values, training=training)
         y = ops.transpose(ops.matmul(ops.cast(weights, values.dtype), values), (0, 2, 1, 3))
-        return self.combine(reshape(y, (*ops.shape(x)[:2], self.combine.inputs)))
+        return self.combine(ops.reshape(y, (*leading_shape(x, 2), self.combine.inputs)))
 
     def _attend_elementwise(self, x: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
         """For one query a row. LiteRT's matrix product would first copy all the keys and values."""
@@ -69,6 +69,6 @@ class Attention(ConfiguredLayer):
 
     def _split_heads(self, x: Tensor, rows: Tensor, length: Tensor) -> Tensor:
         if isinstance(length, int) and length == 1:
-            return reshape(x, (rows, self.config.num_heads, 1, self.config.d_kv))
-        x = reshape(x, (rows, length, self.config.num_heads, self.config.d_kv))
+            return ops.reshape(x, (rows, self.config.num_heads, 1, self.config.d_kv))
+        x = ops.reshape(x, (rows, length, self.config.num_heads, self.config.d_kv))
         return ops.transpose(x, (0, 2, 1, 3))

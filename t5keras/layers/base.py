@@ -11,18 +11,19 @@ from keras import ops
 
 from t5keras.config import T5Config
 from t5keras.errors import InputError
+from t5keras.layers.dropout import SharedDropout
 
 Tensor = Any  # A tensor of the Keras backend.
 
 _blank: contextvars.ContextVar[Any] = contextvars.ContextVar("blank", default=None)
 
 
-def reshape(x: Tensor, shape: tuple[Any, ...]) -> Tensor:
-    """`ops.reshape`, to a constant shape where only one size is unknown. That spares a graph three ops."""
-    unknown = [not isinstance(size, int) or size < 0 for size in shape]
-    if sum(unknown) == 1:
-        shape = tuple(-1 if is_open else size for size, is_open in zip(shape, unknown, strict=True))
-    return ops.reshape(x, shape)
+def leading_shape(x: Tensor, axes: int) -> tuple[Any, ...]:
+    """Returns the sizes of the first axes, to reshape to: -1 for one that is unknown, which costs no ops."""
+    known = tuple(x.shape)[:axes]
+    if known.count(None) > 1:
+        return ops.shape(x)[:axes]
+    return tuple(-1 if size is None else size for size in known)
 
 
 @contextlib.contextmanager
@@ -81,7 +82,7 @@ class ConfiguredLayer(keras.Layer):
 
     def make_dropout(self, name: str, noise_shape: tuple[int | None, ...] = (None, 1, None)) -> keras.Layer:
         """Returns dropout with one mask for all positions of a row, as in the original."""
-        return keras.layers.Dropout(
+        return SharedDropout(
             self.config.dropout_rate, noise_shape, name=name, dtype=self.dtype_policy, autocast=False
         )
 

@@ -22,7 +22,7 @@ class Block(ConfiguredLayer):
     ```
 
     To decode one token, pass the keys and values so far as `cache`, and as `slots` the indices
-    `[batch, heads, 1, 3]` in it at which this token's belong. The updated cache comes back. Without
+    `[batch * heads, 3]` in it at which this token's belong. The updated cache comes back. Without
     `slots`, the cache is only read: the token comes after all of it, and its own keys and values come back.
     """
 
@@ -82,8 +82,8 @@ class Block(ConfiguredLayer):
             seen = ops.concatenate([cache[0], keys], axis=2), ops.concatenate([cache[1], values], axis=2)
         elif cache is not None:
             seen = kept = (
-                ops.scatter_update(cache[0], slots, keys),
-                ops.scatter_update(cache[1], slots, values),
+                ops.scatter_update(cache[0], slots, ops.reshape(keys, (-1, self.config.d_kv))),
+                ops.scatter_update(cache[1], slots, ops.reshape(values, (-1, self.config.d_kv))),
             )
         x += branch(self.self_attention(normed, seen, bias, training=training))
         if memory is not None:

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from t5keras.layers.base import ConfiguredLayer, Tensor, reshape, unless_blank
+from t5keras.layers.base import ConfiguredLayer, Tensor, leading_shape, unless_blank
 from t5keras.layers.projection import project
 
 
@@ -28,7 +28,8 @@ class Embedding(ConfiguredLayer):
 
     def call(self, tokens: Tensor) -> Tensor:
         rows = ops.take(self.table, ops.reshape(tokens, (-1,)), axis=0)  # LiteRT looks up only a vector.
-        return reshape(ops.cast(rows, "float32"), (*ops.shape(tokens), self.config.d_model))
+        shape = (*leading_shape(tokens, ops.ndim(tokens)), self.config.d_model)
+        return ops.reshape(ops.cast(rows, "float32"), shape)
 
     def attend(self, x: Tensor) -> Tensor:
         x = ops.cast(x, self.compute_dtype) * self.config.d_model**-0.5

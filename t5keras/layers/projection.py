@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from t5keras.layers.base import Tensor, reshape, unless_blank, unlocked
+from t5keras.layers.base import Tensor, leading_shape, unless_blank, unlocked
 from t5keras.layers.runtime import runtime
 
 
@@ -18,9 +18,11 @@ def project(x: Tensor, kernel: Tensor) -> Tensor:
     rows = ops.reshape(x, (-1, inputs))  # Flat, or the kernel's gradient would be made once for each row.
     if x.shape[-2] == 1 and runtime() in ("eigen", "xla"):  # They are far slower with the kernel last.
         y = ops.transpose(ops.matmul(kernel, ops.transpose(rows)))
-    else:
+    elif x.shape[-2] == 1 or runtime() == "litert":
         y = ops.matmul(rows, ops.transpose(kernel))
-    return reshape(y, (*ops.shape(x)[:-1], outputs))
+    else:
+        y = ops.einsum("ri,oi->ro", rows, kernel, optimize="greedy")
+    return ops.reshape(y, (*leading_shape(x, len(x.shape) - 1), outputs))
 
 
 @keras.saving.register_keras_serializable(package="t5keras")

@@ -87,11 +87,10 @@ class Stack(ConfiguredLayer):
         return self.dropout(self.final_norm(x), training=training), keys_and_values
 
     def _slots(self, rows: Tensor, position: Tensor) -> Tensor:
-        """Returns the indices `(row, head, position)`, as `[rows, heads, 1, 3]`."""
-        row = ops.reshape(ops.arange(rows, dtype="int32"), (-1, 1, 1))
-        head = ops.reshape(ops.arange(self.config.num_heads, dtype="int32"), (1, -1, 1))
-        zero = ops.zeros_like(row + head)
-        return ops.stack([zero + row, zero + head, zero + position], axis=-1)
+        """Returns the indices `(row, head, position)`, as `[rows * heads, 3]`."""
+        heads = self.config.num_heads
+        index = ops.arange(rows * heads, dtype="int32")
+        return ops.stack([index // heads, index % heads, ops.zeros_like(index) + position], axis=-1)
 
     def get_config(self) -> dict[str, Any]:
         cross_attention = self.blocks[0].has_cross_attention

@@ -14,6 +14,7 @@ from t5keras.decoding.greedy import Greedy
 from t5keras.decoding.sampling import Sampling
 from t5keras.decoding.search import IMPOSSIBLE, Search, State
 from t5keras.inference.batching import batches_by_length
+from t5keras.inference.draws import Draws
 from t5keras.mesh.backbone import ShardedBackbone
 from t5keras.mesh.cached_network import CachedNetwork, reorder
 from t5keras.mesh.dimensions import named
@@ -22,7 +23,7 @@ from t5keras.mesh.operations import per_core, per_core_many
 from t5keras.mesh.program import Program
 from t5keras.mesh.shapes import power_of_two
 from t5keras.mesh.shim import Tensor, mtf
-from t5keras.settings import Decoding, whole_number
+from t5keras.settings import Decoding
 
 _MAX_HYPOTHESES, _MAX_INPUT_TOKENS = 32, 8192  # For each part of a batch.
 _SHORTEST = 32
@@ -66,9 +67,7 @@ class Generator:
         verbose: int | str = "auto",
     ) -> list[list[int]]:
         """Returns each input's output, which ends in EOS unless it reached `max_length`."""
-        entropy = np.random.SeedSequence(
-            None if seed is None else whole_number("seed", seed, least=0)
-        ).entropy
+        draws = Draws(decoding, seed)
         sorts = decoding.samples and (decoding.top_k, decoding.top_p) != (None, None)
         top_k = min(decoding.top_k or self._num_tokens, self._num_tokens) if sorts else None
         method = _Method(decoding.num_beams, decoding.max_length, decoding.samples, top_k)
@@ -84,12 +83,9 @@ class Generator:
         for batch in batches_by_length([len(ids) for ids in inputs], *limits, batch_size, verbose):
             rows, length = self._shape(method, len(batch), len(inputs[batch[0]]))
             filled = batch + batch[-1:] * (rows - len(batch))  # Copies end when their original does.
-            draws = np.zeros((rows, method.max_length), "float32")
-            for row, index in enumerate(filled if method.samples else ()):
-                stream = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[index]))
-                draws[row] = 1 - stream.random(method.max_length)
             arrays = self._lay_out([inputs[index] for index in filled], length)
-            tokens = self._programs[method]({**arrays, "draws": draws, "options": options})["output"].numpy()
+            arrays["draws"] = draws.of(filled) if method.samples else np.zeros((rows, 1), "float32")
+            tokens = self._programs[method]({**arrays, "options": options})["output"].numpy()
             for index, ids in zip(batch, tokens, strict=False):
                 outputs[index] = ids[ids > 0].tolist()
         return outputs

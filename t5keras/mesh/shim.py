@@ -13,6 +13,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from t5keras.grappler import only_passes
+
 
 @contextlib.contextmanager
 def _lent(module: types.ModuleType, name: str, value: Any) -> Iterator[None]:
@@ -39,22 +41,9 @@ def _import() -> Any:
         return importlib.import_module("mesh_tensorflow")
 
 
-@contextlib.contextmanager
-def without_grappler() -> Iterator[None]:
-    """Functions that this thread calls in here skip TensorFlow's graph optimizer.
-
-    It does not know that a mesh's graph is one graph many times over, and takes longer than all the rest of
-    starting up. TensorFlow 2.22's public switch for it holds for the whole process.
-    """
-    context = importlib.import_module("tensorflow.python.eager.context")
-    usual = context.context().function_call_options
-    config = tf.compat.v1.ConfigProto.FromString(usual.config_proto_serialized)
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
-    context.context().function_call_options = context.FunctionCallOptions(usual.executor_type, config)
-    try:
-        yield
-    finally:
-        context.context().function_call_options = usual
+def without_grappler() -> Any:
+    """Grappler does not know that a mesh's graph is one graph many times over, and would slow the start."""
+    return only_passes()
 
 
 mtf: Any = _import()

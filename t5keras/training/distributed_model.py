@@ -11,6 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from t5keras.backend import is_tensorflow, needs_tensorflow
 from t5keras.errors import DataWarning, InputError
 from t5keras.workers import Workers, is_tpu
 
@@ -25,8 +26,14 @@ class DistributedModel(keras.Model):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        if not is_tensorflow():  # What Keras's TensorFlow model has, and the others lack.
+            self._distribute_strategy = None
         if is_tpu(self.distribute_strategy) and self.compute_dtype == "float16":
             raise InputError("A TPU has no float16. Use mixed_bfloat16.")
+
+    @property
+    def distribute_strategy(self) -> tf.distribute.Strategy:
+        return self._distribute_strategy or tf.distribute.get_strategy()
 
     @property
     def is_distributed(self) -> bool:
@@ -87,6 +94,7 @@ class DistributedModel(keras.Model):
         return new
 
     def _whole_batches(self, dataset: Any) -> Any:
+        needs_tensorflow("Training or evaluating")
         if not self.is_distributed and tf.distribute.has_strategy():
             raise InputError("This model was made outside of strategy.scope(). Make or load it in there.")
         if not self.is_distributed or not isinstance(dataset, tf.data.Dataset):

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from t5keras.backend import needs_tensorflow
 from t5keras.data import features
 from t5keras.layers.base import Tensor
 from t5keras.settings import whole_number
@@ -56,7 +57,7 @@ class TokenModel(DistributedModel):
             )
             self._updates = TokenWeightedUpdates(self.optimizer)
             # Keras would make the metrics' variables during the first trace, which then costs a second one.
-            self._compile_metrics.build(tf.zeros([1], tf.int32), tf.zeros([1, 2]))
+            self._compile_metrics.build(keras.ops.zeros([1], "int32"), keras.ops.zeros([1, 2]))
 
     def get_compile_config(self) -> dict[str, Any]:
         return {**super().get_compile_config(), "has_trained": self.optimizer.built}
@@ -153,6 +154,7 @@ class TokenModel(DistributedModel):
             self.train_function.forget_traces()
 
     def make_train_function(self, force: bool = False) -> None:
+        needs_tensorflow("Training")
         if force or not isinstance(self.train_function, StepFunction):
             if not self.optimizer.built:  # Weights made during a trace would cost a second one.
                 with self.distribute_strategy.scope():

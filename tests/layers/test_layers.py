@@ -4,6 +4,7 @@ import pytest
 from keras import ops
 
 from t5keras import T5, T5Config, layers
+from t5keras.layers.dropout import SharedDropout
 from t5keras.layers.relative_position_bias import bucket_table
 from tests import tiny
 
@@ -79,7 +80,7 @@ def test_initial_weights_have_the_original_scales():
 
 def test_dropout_acts_at_the_papers_sites_with_one_mask_for_all_positions(monkeypatch):
     model, sites = tiny.model(dropout_rate=0.5), []
-    original = keras.layers.Dropout.call
+    original = SharedDropout.call
 
     def record(layer, inputs, training=False):
         outputs = original(layer, inputs, training)
@@ -90,7 +91,7 @@ def test_dropout_acts_at_the_papers_sites_with_one_mask_for_all_positions(monkey
         sites.append(layer)
         return outputs
 
-    monkeypatch.setattr(keras.layers.Dropout, "call", record)
+    monkeypatch.setattr(SharedDropout, "call", record)
     model(tiny.batch(model.config, tiny.sequences([9, 9]), tiny.sequences([9, 9])), training=True)
     # Each stack's input and output, and in each sublayer its inside and its residual branch.
     assert len(sites) == (2 + 2 * 2) + (2 + 2 * 3)
