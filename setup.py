@@ -16,6 +16,7 @@ EXTRAS = {
     "plot": ["matplotlib>=3.7"],
     "xlsx": ["openpyxl>=3.1"],
 }
+EXTRAS["benchmarks"] = ["ctranslate2>=4.9,<5", "torch>=2.13", "transformers>=5.27,<6"]
 EXTRAS["test"] = [
     *EXTRAS["parquet"],
     *EXTRAS["plot"],
@@ -51,7 +52,9 @@ setup(
     ),
     package_data={"t5keras": ["py.typed"], "t5keras.configs": ["**/*.yaml"]},
     install_requires=[
+        "ai-edge-litert>=2.3,<3",
         "filelock>=3.12",
+        "flatbuffers>=24",
         "huggingface_hub>=1.0,<3",
         "keras>=3.16,<4",
         # t5keras/c4/language.py overrides private methods of its detector.

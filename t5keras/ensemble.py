@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.errors import InputError
-from t5keras.inference.traced_answers import TracedAnswers
 from t5keras.layers.base import Tensor
 from t5keras.models.ensemble import EnsembleBackbone
 from t5keras.t5 import T5
+from t5keras.traced_answers import TracedAnswers
 from t5keras.training.fitting import Fitting
 from t5keras.training.token_model import TokenModel
 

@@ -10,7 +10,6 @@ from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.errors import InputError
 from t5keras.export.export_model import export_model
-from t5keras.inference.traced_answers import TracedAnswers
 from t5keras.layers.base import FixedPolicy, Tensor, blank_weights
 from t5keras.models import additions
 from t5keras.models.backbone import Backbone
@@ -21,6 +20,7 @@ from t5keras.presets.save import save_preset
 from t5keras.presets.unwritten import Unwritten
 from t5keras.settings import Settings
 from t5keras.text.tokenizer import Tokenizer
+from t5keras.traced_answers import TracedAnswers
 from t5keras.training.adapting import Adapting
 from t5keras.training.fitting import Fitting
 from t5keras.training.token_model import TokenModel

@@ -63,6 +63,7 @@ def test_new_lengths_and_settings_never_retrace(model, monkeypatch):
 def test_single_inputs_keep_their_answers_when_search_turns_to_xla(model, method, monkeypatch):
     expected = model.generate(TEXTS[1], max_length=70, **method)
     monkeypatch.setattr(generator, "XLA_AFTER_STEPS", 0)
+    monkeypatch.setattr(model._generator, "turns_to_xla", True)  # As for a model too large for LiteRT.
     monkeypatch.setattr(generator, "_compile_with_xla", mock.Mock(wraps=generator._compile_with_xla))
     assert model.generate(TEXTS[1], max_length=70, **method) == expected
     assert generator._compile_with_xla.call_count == (0 if "seed" in method else 1)

@@ -17,16 +17,16 @@ ROWS = [
     {"__init__", "__main__", "cli", "tasks", "configs"},
     {"experiments"},
     {"evaluation"},
-    {"t5", "encoder", "ensemble", "mesh_t5"},
+    {"t5", "encoder", "ensemble", "mesh_t5", "traced_answers"},
     {"export", "mesh"},
-    {"training", "inference"},
+    {"training", "inference", "lite"},  # The runner shares their text handling, but not TensorFlow.
     {"declarations"},
     {"registry", "sources", "preprocessors", "postprocessors", "metrics"},
     {"presets", "data"},
     {"models", "decoding"},
     {"layers"},
     {"config", "text"},
-    {"c4", "lite"},
+    {"c4"},
 ]
 SLOW = {"tensorflow", "tensorflow_text", "keras", "seqio", "tensorflow_datasets", "apache_beam", "jax"}
 
@@ -110,6 +110,7 @@ def test_the_forward_pass_and_the_search_do_not_use_tensorflow_directly():
         "from t5keras.cli.main import main; assert main(['evaluate', '--help']) == 0",
         "import t5keras; t5keras.set_data_dir('data')",
         "import t5keras.experiments.plan",
+        "import t5keras; t5keras.LiteT5",
     ],
 )
 def test_quick_things_import_nothing_slow(code):

@@ -1,11 +1,9 @@
 """Write a model as a SavedModel for TensorFlow Serving, or for LiteRT."""
 
 import argparse
-import sys
 
 import t5keras
 from t5keras.cli.file_options import chosen_template
-from t5keras.cli.quiet import held_stderr
 from t5keras.errors import InputError
 from t5keras.export import formats, output_folder
 from t5keras.settings import Decoding
@@ -44,8 +42,6 @@ def run(args: argparse.Namespace) -> None:
     if template:
         model.template = template.text
     try:
-        with held_stderr():  # LiteRT announces its kernels, and has no log level.
-            model.export(args.output, args.format, verbose=False, quantize=args.quantize, **options)
+        model.export(args.output, args.format, quantize=args.quantize, **options)
     except formats.ExportError as error:
         raise SystemExit(f"error: {error}") from None  # Status 1: the fault is not in the user's input.
-    print(f"Wrote {args.output}, and checked it against the model.", file=sys.stderr)

@@ -3,7 +3,6 @@
 import argparse
 from typing import Any
 
-from t5keras.cli.quiet import held_stderr
 from t5keras.errors import InputError
 from t5keras.settings import Settings
 
@@ -44,8 +43,7 @@ def load_model(args: argparse.Namespace) -> Any:
     if len(args.models) == 1 and files.is_export(args.model):
         if args.dtype is not None:
             raise InputError(f"{args.model} is an export, whose precision is fixed. Leave out --dtype.")
-        with held_stderr():  # LiteRT announces its kernels, and has no log level.
-            return t5keras.LiteT5(args.model)
+        return t5keras.LiteT5(args.model)
     if len(args.models) > 1:
         return t5keras.Ensemble.from_presets(args.models, dtype=args.dtype)
     return t5keras.T5.from_preset(args.model, dtype=args.dtype)

@@ -5,13 +5,10 @@ import importlib.machinery
 import logging
 import os
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 
-from t5keras.errors import InputError
-
-_STDERR = 2
+from t5keras.standard_error import dropping_lines
 
 
 @contextlib.contextmanager
@@ -44,28 +41,9 @@ class _Loader(importlib.machinery.SourceFileLoader):
     """TensorFlow 2.22 announces oneDNN from C++ while it is imported, before it reads its log level."""
 
     def exec_module(self, module: ModuleType) -> None:
-        with held_stderr():
+        with dropping_lines():
             super().exec_module(module)
         module.get_logger().setLevel("ERROR")
         # seqio and TFDS log through absl. Only now has absl made its logger, which is of a class of its own.
         for name in ("absl", "jax"):
             logging.getLogger(name).setLevel(logging.ERROR)
-
-
-@contextlib.contextmanager
-def held_stderr() -> Iterator[None]:
-    """Drops what is written to standard error, unless the block fails: then it may tell why."""
-    sys.stderr.flush()
-    with tempfile.TemporaryFile() as held, open(os.dup(_STDERR), "wb") as real:
-        os.dup2(held.fileno(), _STDERR)
-        try:
-            yield
-        except InputError:
-            raise
-        except Exception:
-            held.seek(0)
-            real.write(held.read())
-            raise
-        finally:
-            sys.stderr.flush()
-            os.dup2(real.fileno(), _STDERR)

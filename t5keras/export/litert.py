@@ -1,11 +1,6 @@
 """The LiteRT format, for phones and small servers."""
 
-import contextlib
-import io
 import os
-import tempfile
-
-import tensorflow as tf
 
 from t5keras.data.strings import Text
 from t5keras.export import litert_graphs
@@ -14,7 +9,6 @@ from t5keras.export.litert_weights import write_model
 from t5keras.export.plain_copy import plain_copy
 from t5keras.lite import files
 from t5keras.lite.model import LiteT5
-from t5keras.lite.network import interpreter_class
 from t5keras.models.backbone import Backbone
 from t5keras.settings import Settings
 from t5keras.text.tokenizer import Tokenizer
@@ -26,15 +20,11 @@ _TOLERANCE_INT8 = 2.0
 def write(
     backbone: Backbone, tokenizer: Tokenizer, settings: Settings, folder: str, quantize: str | None
 ) -> None:
-    interpreter_class()  # The check needs it, so its lack shows before the work.
     backbone = plain_copy(backbone, "float32")
     weights = litert_graphs.weight_inputs(backbone)
     matrices = {name for name, each in weights.items() if each.path.endswith(("/kernel", "embedding/table"))}
-    with tempfile.TemporaryDirectory() as graphs, contextlib.redirect_stdout(io.StringIO()):
-        signatures = litert_graphs.signatures(backbone)
-        tf.saved_model.save(tf.Module(), graphs, signatures)
-        converted = tf.lite.TFLiteConverter.from_saved_model(graphs, list(signatures)).convert()
-    write_model(os.path.join(folder, files.MODEL_FILE), converted, weights, matrices if quantize else set())
+    with open(os.path.join(folder, files.MODEL_FILE), "wb") as file:
+        write_model(file, litert_graphs.convert(backbone), weights, matrices if quantize else set())
     files.write_description(folder, backbone.config, tokenizer)
 
 

@@ -1,5 +1,6 @@
 """The two signatures of a LiteRT export, traced from the model's layers with the weights left open."""
 
+import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,8 +20,14 @@ def weight_inputs(backbone: Backbone) -> dict[str, keras.Variable]:
     return {f"weight_{index}": weight for index, weight in enumerate(backbone.named_weights().values())}
 
 
-def signatures(backbone: Backbone) -> dict[str, Any]:
-    """Returns the concrete functions. Each takes the weights as inputs too, so the converter copies none."""
+def convert(backbone: Backbone) -> bytes:
+    """Returns a LiteRT model whose signatures take the weights as inputs, so the converter copies none."""
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(tf.Module(), folder, _signatures(backbone))
+        return bytes(tf.lite.TFLiteConverter.from_saved_model(folder, [DECODE, ENCODE]).convert())
+
+
+def _signatures(backbone: Backbone) -> dict[str, Any]:
     config = backbone.config
     kept = "memory" if config.has_encoder else "cache"
 

@@ -5,7 +5,7 @@ int8 it also gives the embedding a single scale for all tokens, and stores a tie
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import flatbuffers
 import numpy as np
@@ -15,7 +15,7 @@ _ALIGNMENT = 64
 _OPS = schema.BuiltinOperator
 
 
-def write_model(path: str, converted: bytes, weights: Mapping[str, Any], quantized: set[str]) -> None:
+def write_model(file: BinaryIO, converted: bytes, weights: Mapping[str, Any], quantized: set[str]) -> None:
     """Makes constants of the signatures' inputs that `weights` names, in int8 if `quantized` names them.
 
     Their bytes follow the flatbuffer, which holds only their offsets.
@@ -40,12 +40,11 @@ def write_model(path: str, converted: bytes, weights: Mapping[str, Any], quantiz
     for buffer in buffers.values():
         buffer.offset = -(-end // _ALIGNMENT) * _ALIGNMENT
         end = buffer.offset + buffer.size
-    with open(path, "wb") as file:
-        file.write(_packed(model))
-        for name, buffer in buffers.items():
-            values = weights[name].numpy()
-            file.seek(buffer.offset)
-            file.write(np.rint(values / _scales(values)).astype("int8") if name in quantized else values)
+    file.write(_packed(model))
+    for name, buffer in buffers.items():
+        values = weights[name].numpy()
+        file.seek(buffer.offset)
+        file.write(np.rint(values / _scales(values)).astype("int8") if name in quantized else values)
 
 
 def _scales(matrix: np.ndarray) -> np.ndarray:

@@ -70,6 +70,8 @@ class Generator:
         num_tokens: The tokenizer's size.
     """
 
+    turns_to_xla = True
+
     def __init__(self, model: Decoder, config: T5Config, num_tokens: int) -> None:
         self._model, self._config, self._num_tokens = model, config, num_tokens
         self._loops: dict[tuple[Method, bool], Callable] = {}
@@ -121,7 +123,7 @@ class Generator:
 
         length = max(128, 1 << (len(inputs[0]) - 1).bit_length())
         shape = (method, length, decoding.max_length)
-        xla = self._single_steps[shape] >= XLA_AFTER_STEPS and compiles_for_cpu()
+        xla = self.turns_to_xla and self._single_steps[shape] >= XLA_AFTER_STEPS and compiles_for_cpu()
         tokens = self._loop(method, xla)(tf.constant(pad(inputs, length if xla else 0)), options)[0].numpy()
         self._single_steps[shape] += int(np.count_nonzero(tokens))
         return tokens

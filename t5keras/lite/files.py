@@ -63,4 +63,6 @@ def read_description(folder: str) -> tuple[T5Config, Tokenizer, Settings]:
         tokenizer = Tokenizer(vocabulary, **shape["tokenizer"])
         return T5Config(**shape["config"]), tokenizer, Settings.from_dict(export["settings"])
     except (AttributeError, InputError, KeyError, TypeError) as error:
-        raise InputError(f"{folder} is damaged ({error}). Copy it again, or export the model again.") from None
+        raise InputError(
+            f"{folder} is damaged ({error}). Copy it again, or export the model again."
+        ) from None

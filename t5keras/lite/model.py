@@ -10,8 +10,6 @@ from t5keras.lite.network import Network
 from t5keras.lite.runner import Runner
 from t5keras.settings import whole_number
 
-_MOST_THREADS = 8
-
 
 class LiteT5(Answers):
     """Has `T5`'s `generate`, `score` and `classify`, and imports no TensorFlow. It does not sample.
@@ -29,11 +27,17 @@ class LiteT5(Answers):
     def __init__(self, folder: storage.Path, threads: int | None = None) -> None:
         if not isinstance(folder, str | os.PathLike):
             raise InputError(f"LiteT5 takes the folder of an export, not {folder!r}.")
-        if threads is None:
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-            threads = min(cores or 1, _MOST_THREADS)
         folder = os.path.expanduser(folder)
         self.config, tokenizer, settings = files.read_description(folder)
         self._take_text(self.config, tokenizer, settings)
-        network = Network(os.path.join(folder, files.MODEL_FILE), self.config, whole_number("threads", threads))
+        threads = None if threads is None else whole_number("threads", threads)
+        path = os.path.join(folder, files.MODEL_FILE)
+        try:
+            network = Network(
+                storage.read_bytes(path) if storage.is_remote(path) else path, self.config, threads
+            )
+        except (KeyError, RuntimeError, ValueError) as error:
+            raise InputError(
+                f"{path} is not a whole LiteRT export ({str(error).strip()}). Copy the folder again."
+            ) from None
         self._generator = self._scorer = Runner(network, tokenizer.vocab_size)

@@ -1,24 +1,19 @@
 """The two signatures of a LiteRT export, and the cache that lies between their calls."""
 
+import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from ai_edge_litert.interpreter import Interpreter
 
-from t5keras import storage
 from t5keras.config import T5Config
-from t5keras.errors import InputError
 from t5keras.lite.files import DECODE, ENCODE, part_names
+from t5keras.standard_error import dropping_lines
 
-_ROOM = 16 # Entries that the cache grows by. Every step reads all of it, and every new shape is planned anew.
-
-
-def interpreter_class() -> Any:
-    try:
-        from ai_edge_litert.interpreter import Interpreter
-    except ImportError as error:
-        raise InputError(f"LiteRT is not installed ({error}). Install the extra t5keras[litert].") from None
-    return Interpreter
+_MOST_THREADS = 8
+_ROOM = (
+    16  # Entries that the cache grows by. Every step reads all of it, and every new shape is planned anew.
+)
 
 
 class Network:
@@ -27,21 +22,27 @@ class Network:
     The memory and the cache stay in the interpreter's own input tensors, so a step copies neither.
     """
 
-    def __init__(self, path: str, config: T5Config, threads: int) -> None:
-        self.config, interpreter = config, interpreter_class()
-        source = {"model_content": storage.read_bytes(path)} if storage.is_remote(path) else {"model_path": path}
-        try:
-            self._interpreter = interpreter(**source, num_threads=threads)
+    def __init__(self, model: str | bytes, config: T5Config, threads: int | None) -> None:
+        """Takes the path or the content of a `.tflite` file."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        source = {"model_path" if isinstance(model, str) else "model_content": model}
+        with dropping_lines(b"INFO: Created TensorFlow Lite"):  # LiteRT 2.4 has no log level.
+            self._interpreter = Interpreter(**source, num_threads=threads or min(cores or 1, _MOST_THREADS))
             self._interpreter.allocate_tensors()
-            decode = self._interpreter.get_signature_runner(DECODE)
-        except (RuntimeError, ValueError) as error:
-            raise InputError(
-                f"{path} is not a whole LiteRT export ({str(error).strip()}). Copy it again."
-            ) from None
+        self.config, decode = config, self._interpreter.get_signature_runner(DECODE)
         details = decode.get_input_details() | decode.get_output_details()
         self._indices = {name: each["index"] for name, each in details.items()}
         self._cache, self._new = (part_names(kind, config.num_decoder_layers) for kind in ("cache", "new"))
         self._memory = part_names("memory", config.num_decoder_layers) if config.has_encoder else []
+        found = (
+            set(decode.get_input_details()),
+            details["logits"]["shape"][1],
+            *details["new_0_keys"]["shape"],
+        )
+        inputs = {"tokens", "position", *self._cache, "cache_mask", *self._memory}
+        inputs |= {"memory_mask"} if self._memory else set()
+        if found != (inputs, config.vocab_size, 1, config.num_heads, 1, config.d_kv):
+            raise ValueError("it and model.json do not belong together")
 
     def start(self, inputs: Sequence[Sequence[int]], width: int) -> np.ndarray:
         """Reads the inputs, each for `width` hypotheses that lie side by side. Returns their first tokens."""

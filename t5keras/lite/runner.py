@@ -46,7 +46,9 @@ class Runner:
             raise InputError(f"There are {len(inputs):,} inputs but {len(targets):,} targets.")
         scores = np.zeros(len(inputs), "float32")
         for batch in _batches(inputs, 1, batch_size, verbose):
-            scores[batch] = self._log_likelihoods([inputs[i] for i in batch], pad([targets[i] for i in batch]))
+            scores[batch] = self._log_likelihoods(
+                [inputs[i] for i in batch], pad([targets[i] for i in batch])
+            )
         return scores
 
     def score_each(self, inputs: Ids, targets: Ids, batch_size: int | None, verbose: int | str) -> np.ndarray:

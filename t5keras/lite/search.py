@@ -56,7 +56,9 @@ def beam(network: Network, inputs: Sequence[Sequence[int]], decoding: Decoding, 
     for length in range(1, max_length + 1):
         totals, parents, tokens = _best_continuations(network.step(tokens.ravel()), totals, num_tokens)
         each = np.arange(len(rows))[:, None]
-        beams = np.concatenate([beams[each, parents], tokens[:, :, None]], axis=2)  # [rows, 2 * width, length]
+        beams = np.concatenate(
+            [beams[each, parents], tokens[:, :, None]], axis=2
+        )  # [rows, 2 * width, length]
 
         finished = (tokens == EOS_ID) | (length == max_length)
         ends = np.where(finished, totals / penalty(length), -np.inf)

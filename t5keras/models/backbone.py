@@ -153,7 +153,9 @@ class Backbone(ConfiguredLayer):
         positions = ops.concatenate([ops.arange(ops.shape(filled)[1], dtype="int32"), position])
         visible = ops.expand_dims(ops.concatenate([filled, ops.ones_like(filled[:, :1])], axis=1), 1)
         cross = {} if memory is None else _cross(memory)
-        y, new = self._decode(ops.reshape(tokens, (-1, 1)), visible, cache=cache, positions=positions, **cross)
+        y, new = self._decode(
+            ops.reshape(tokens, (-1, 1)), visible, cache=cache, positions=positions, **cross
+        )
         return ops.reshape(self._logits(y), (-1, self.config.vocab_size)), new
 
     def _read_prefix(self, inputs: Tensor) -> tuple[Tensor, Memory, Cache]:

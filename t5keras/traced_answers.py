@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 
+from t5keras.export import handover
 from t5keras.inference.answers import Answers
 from t5keras.inference.generator import Generator
 from t5keras.inference.host_copy import HostCopy
@@ -17,6 +18,7 @@ class TracedAnswers(Answers):
 
     backbone: Backbone
     distribute_strategy: Any
+    is_distributed: Any
 
     def _forget_traces(self) -> None:
         config = self.backbone.config
@@ -29,5 +31,10 @@ class TracedAnswers(Answers):
         elif is_tpu(strategy):
             self._generator = self._scorer = HostCopy(self.backbone, num_tokens, strategy)
         else:
-            self._generator = Generator(self.backbone, config, num_tokens)
+            is_plain = isinstance(self.backbone, Backbone) and not self.is_distributed
+            self._generator = (
+                handover.Handover(self.backbone, num_tokens)
+                if is_plain and handover.suits(self.backbone)
+                else Generator(self.backbone, config, num_tokens)
+            )
             self._scorer = Scorer(self.backbone)

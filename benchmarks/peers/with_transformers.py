@@ -1,26 +1,31 @@
-"""The peer's side of the comparison: a plain PyTorch loop, and `generate` on length-sorted batches."""
+"""Transformers: a plain PyTorch loop, and `generate` on length-sorted batches."""
 
+import time
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
 from t5keras import Tokenizer
-from t5keras.released import RELEASES
 
 
 class Runner:
     version = f"Transformers {transformers.__version__}, PyTorch {torch.__version__}"
 
-    def __init__(self, preset: str, threads: int) -> None:
+    def __init__(self, name: str, threads: int, preset: str, precision: str = "float32") -> None:
         torch.set_num_threads(threads)
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        name = RELEASES[preset].repository if preset in RELEASES else preset.removeprefix("hf://")
+        self._autocast = torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16")
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         self._decoder = Tokenizer.from_preset(preset)  # So that `<unk>` is spelled alike on both sides.
         self._model = transformers.T5ForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
         self._optimizer = transformers.Adafactor(self._model.parameters(), lr=1e-3, relative_step=False)
+
+    def warm_up(self, inputs: list[str], *options: Any) -> str:
+        self.generate(inputs[:2], *options)
+        return ""
 
     @torch.inference_mode()
     def generate(self, inputs: list[str], batch_size: int, num_beams: int, max_length: int) -> list[str]:
@@ -43,12 +48,22 @@ class Runner:
         self._model.eval()
         return float(self._model(**self._batch(pairs)).loss)
 
-    def train(self, pairs: list[tuple[str, str]], batch_size: int) -> None:
+    def step(self, inputs: np.ndarray, targets: np.ndarray) -> None:
+        self._update({"input_ids": torch.tensor(inputs).long(), "labels": torch.tensor(targets).long()})
+
+    def train(self, pairs: list[tuple[str, str]], batch_size: int) -> float:
+        start = time.perf_counter()
+        for first in range(0, len(pairs), batch_size):
+            self._update(self._batch(pairs[first : first + batch_size]))
+        return time.perf_counter() - start
+
+    def _update(self, batch: Any) -> None:
         self._model.train()
-        for start in range(0, len(pairs), batch_size):
-            self._model(**self._batch(pairs[start : start + batch_size]), use_cache=False).loss.backward()
-            self._optimizer.step()
-            self._optimizer.zero_grad()
+        with self._autocast:
+            loss = self._model(**batch, use_cache=False).loss
+        loss.backward()
+        self._optimizer.step()
+        self._optimizer.zero_grad()
 
     def _batch(self, pairs: list[tuple[str, str]]) -> Any:
         inputs, targets = map(list, zip(*pairs, strict=True))

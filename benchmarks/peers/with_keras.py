@@ -1,0 +1,59 @@
+"""Our Keras model, through the public interface and with its defaults."""
+
+import time
+from typing import Any
+
+import t5keras  # Before TensorFlow, so that it can turn oneDNN on.
+from peers.asking import generate
+from t5keras.export.handover import Handover
+
+# isort: split
+import keras
+import numpy as np
+import tensorflow as tf
+
+
+class Runner:
+    version = f"t5keras {t5keras.__version__}, Keras {keras.__version__}, TensorFlow {tf.__version__}"
+
+    def __init__(self, preset: str, threads: int, precision: str = "float32") -> None:
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.set_visible_devices([], "GPU")
+        policy = "mixed_bfloat16" if precision == "bfloat16" else precision
+        self._model = t5keras.T5.from_preset(preset, dtype=policy)
+
+    def warm_up(self, inputs: list[str], batch_size: int | None, *options: Any) -> str:
+        """Goes on until small batches have been handed over to LiteRT, as they are in a service."""
+        self.generate(inputs if batch_size is None else inputs[:2], batch_size, *options)
+        generator = self._model._generator
+        while batch_size is not None and isinstance(generator, Handover) and generator._runner is None:
+            self.generate(inputs[:batch_size], batch_size, *options)
+        while batch_size == 1 and generator.turns_to_xla and not any(xla for _, xla in generator._loops):
+            self.generate(inputs[:1], batch_size, *options)
+        return ""
+
+    def generate(
+        self, inputs: list[str], batch_size: int | None, num_beams: int, max_length: int
+    ) -> list[str]:
+        return generate(self._model, inputs, batch_size, num_beams, max_length)
+
+    def loss(self, pairs: list[tuple[str, str]]) -> float:
+        inputs, targets = map(list, zip(*pairs, strict=True))
+        return -self._model.score(inputs, targets).sum() / sum(
+            map(len, self._model.tokenizer.encode_batch(targets))
+        )
+
+    def step(self, inputs: np.ndarray, targets: np.ndarray) -> None:
+        self._model.train_on_batch({"encoder_input_tokens": inputs, "decoder_target_tokens": targets})
+
+    def train(self, pairs: list[tuple[str, str]], batch_size: int) -> float:
+        """Returns the seconds of the steps, without building the input pipeline, which `fit` does once."""
+        inputs, targets = map(list, zip(*pairs, strict=True))
+        times: list[float] = []
+
+        def note(*_: Any, **__: Any) -> None:
+            times.append(time.perf_counter())
+
+        clock = keras.callbacks.LambdaCallback(on_train_batch_begin=note, on_epoch_end=note)
+        self._model.fit(inputs, targets, batch_size=batch_size, shuffle=False, verbose=0, callbacks=[clock])
+        return times[-1] - times[0]

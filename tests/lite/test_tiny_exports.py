@@ -1,0 +1,202 @@
+"""LiteRT exports of tiny models, beside their sources."""
+
+import concurrent.futures
+import json
+import shutil
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+
+from t5keras import T5, InputError, LiteT5
+from t5keras.cli.main import main
+from t5keras.export import litert, litert_weights
+from t5keras.export.formats import ExportError
+from t5keras.lite import search
+from tests import tiny
+
+pytestmark = pytest.mark.filterwarnings("ignore::t5keras.errors.DataWarning")
+
+TEXTS = ["That is good.", "", "word " * 100, "b<extra_id_1>c {}", "No", "one two three four", "Why?", "a b"]
+KINDS = {
+    "flan": {"feed_forward": "gated_gelu", "num_layers": 2, "lora_rank": 2, "adapter_size": 4},
+    "prefix_lm": {"architecture": "prefix_lm"},
+}
+
+
+def fine_tuned(**changes):
+    """Prefers a dozen tokens, EOS among them, so that outputs end at different steps."""
+    model = tiny.text_model(tie_embeddings=False, **changes)
+    random = np.random.default_rng(0)
+    for weight in model.trainable_weights:  # Adapters and LoRA start out without an effect.
+        weight.assign_add(random.normal(0, 0.3, weight.shape))
+    kernel = model.named_weights()["output/kernel"]
+    kernel.assign(kernel.numpy() * np.where(np.arange(kernel.shape[0]) < 12, 10, 0.1)[:, None])
+    model.template, model.input_length = "echo: {text}", 24
+    model.decoding = model.decoding.replace(max_length=40)
+    return model
+
+
+@pytest.fixture(scope="module")
+def exports(tmp_path_factory):
+    made = {}
+    for kind, changes in KINDS.items():
+        model, folder = fine_tuned(**changes), tmp_path_factory.mktemp(kind)
+        if not model.config.additions:
+            model.add_tokens(["{", "}"])
+        model.export(folder, format="litert")
+        made[kind] = model, LiteT5(folder, threads=1), folder
+    return made
+
+
+@pytest.fixture(params=KINDS)
+def pair(request, exports):
+    return exports[request.param][:2]
+
+
+@pytest.fixture
+def folder(exports, tmp_path):
+    return shutil.copytree(exports["flan"][2], tmp_path / "copy")
+
+
+def test_greedy_text_is_the_sources_in_a_batch_and_alone(pair):
+    model, lite = pair
+    inputs = model.text_encoder().inputs(TEXTS)
+    expected = model.generate_ids(inputs)
+    assert len(set(map(len, expected))) > 1  # So rows leave the batch.
+    assert lite.generate_ids(inputs) == expected
+    assert [lite.generate(text) for text in TEXTS] == model.tokenizer.decode_batch(expected)
+    assert lite.generate([]) == []
+
+
+@pytest.mark.parametrize(("length_penalty", "max_length"), [(0.0, 40), (2.5, 40), (0.6, 2)])
+def test_beam_search_is_the_twin_of_the_sources(pair, length_penalty, max_length):
+    inputs = pair[0].text_encoder().inputs(TEXTS)
+    options = {"num_beams": 3, "length_penalty": length_penalty, "max_length": max_length}
+    ours, theirs = (model.generate_ids(inputs, **options) for model in pair)
+    assert ours == theirs
+
+
+def test_scores_and_classes_are_the_sources(pair):
+    model, lite = pair
+    targets = ["yes", "", "word " * 40, "no thanks"] * 2  # The third outgrows the cache twice.
+    np.testing.assert_allclose(lite.score(TEXTS, targets), model.score(TEXTS, targets), rtol=1e-4)
+    labels = [f"label {number}" for number in range(35)]  # More than a batch holds.
+    np.testing.assert_allclose(lite.classify(TEXTS[:2], labels), model.classify(TEXTS[:2], labels), atol=1e-4)
+
+
+def test_threads_get_their_own_answers(exports):
+    lite = exports["flan"][1]
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lite.generate, TEXTS * 4)) == lite.generate(TEXTS) * 4
+
+
+def test_the_signatures_are_those_of_the_docs(exports):
+    def parts(kind, blocks):
+        return {f"{kind}_{block}_{part}" for block in range(blocks) for part in ("keys", "values")}
+
+    def signatures(kind):
+        found = Interpreter(str(exports[kind][2] / "model.tflite")).get_signature_list()
+        return {name: (set(each["inputs"]), set(each["outputs"])) for name, each in found.items()}
+
+    step = {"tokens", "position", "cache_mask"}
+    assert signatures("flan") == {
+        "encode": ({"tokens"}, {"token", *parts("memory", 2)}),
+        "decode": (
+            step | parts("cache", 2) | parts("memory", 2) | {"memory_mask"},
+            {"logits", *parts("new", 2)},
+        ),
+    }
+    assert signatures("prefix_lm") == {
+        "encode": ({"tokens"}, {"token", *parts("cache", 1)}),
+        "decode": (step | parts("cache", 1), {"logits", *parts("new", 1)}),
+    }
+
+
+def test_it_holds_only_litert_ops_that_every_phone_has(exports):
+    for *_, folder in exports.values():
+        model = schema.ModelT.InitFromPackedBuf((folder / "model.tflite").read_bytes(), 0)
+        assert schema.BuiltinOperator.CUSTOM not in {code.builtinCode for code in model.operatorCodes}
+
+
+def test_int8_has_a_scale_for_each_token_and_stores_a_tied_embedding_once(tmp_path):
+    model = tiny.text_model(architecture="language_model", d_model=128)
+    table = model.named_weights()["embedding/table"]
+    table.assign(table.numpy() * np.where(np.arange(32128) == 32127, 1000, 1)[:, None])  # A spare row.
+    model.export(tmp_path, format="litert", quantize="int8", max_length=4)
+    scores = [each.score(TEXTS[:2], ["Yes, it is.", "No"]) for each in (LiteT5(tmp_path), model)]
+    np.testing.assert_allclose(*scores, rtol=0.03)
+    assert 1 < (tmp_path / "model.tflite").stat().st_size / model.count_params() < 1.3
+
+
+def test_the_check_fails_an_export_with_one_wrong_kernel(exports, folder):
+    model = exports["flan"][0]
+    kernel = model.named_weights()["decoder/block_1/feed_forward/output/kernel"].numpy()
+    content = (folder / "model.tflite").read_bytes()
+    assert content.count(kernel.tobytes()) == 1
+    (folder / "model.tflite").write_bytes(content.replace(kernel.tobytes(), (-kernel).tobytes()))
+    for quantize in (None, "int8"):
+        with pytest.raises(ExportError, match="does not answer as the model does"):
+            litert.check(model.backbone, model.tokenizer, model.settings, str(folder), quantize)
+
+
+def test_a_row_of_zeros_is_quantized_without_dividing_by_zero():
+    matrix = np.array([[0, 0], [254, -127]], "float32")
+    assert (matrix / litert_weights._scales(matrix)).tolist() == [[0, 0], [127, -63.5]]
+
+
+@pytest.mark.parametrize("count", [2, 8, 600])
+def test_the_largest_values_are_found_wherever_they_lie(count):
+    values = np.random.default_rng(0).normal(size=5000).round(2)
+    values[:2100] = -np.inf
+    assert search._largest(values, count).tolist() == np.argsort(-values, kind="stable")[:count].tolist()
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def cut(path, size):
+    path.write_bytes(path.read_bytes()[:size])
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "t5keras_export.json").unlink(), "is not an export"),
+        (lambda folder: (folder / "model.tflite").unlink(), "has no model.tflite"),
+        (lambda folder: cut(folder / "model.tflite", 0), "not a whole LiteRT export"),
+        (lambda folder: cut(folder / "model.tflite", 1000), "not a whole LiteRT export"),
+        (lambda folder: cut(folder / "model.tflite", -100), "not a whole LiteRT export"),
+        (lambda folder: cut(folder / "spiece.model", 1000), "is damaged"),
+        (lambda folder: cut(folder / "model.json", 10), "not valid JSON"),
+        (lambda folder: edit(folder / "model.json", config={}), "do not belong together"),
+        (lambda folder: edit(folder / "t5keras_export.json", format_version=2), "Upgrade t5keras"),
+        (lambda folder: edit(folder / "t5keras_export.json", format="saved_model"), "runs only litert"),
+    ],
+)
+def test_a_damaged_or_foreign_folder_is_refused(folder, damage, message):
+    damage(folder)
+    with pytest.raises(InputError, match=message):
+        LiteT5(folder)
+
+
+def test_what_an_export_cannot_do_is_refused_by_name(exports, capsys):
+    _, lite, folder = exports["flan"]
+    with pytest.raises(InputError, match="does not sample"):
+        lite.generate("Hello", top_k=5)
+    with pytest.raises(InputError, match="is an export, which does not load as a Keras model"):
+        T5.from_preset(folder)
+    assert main(["predict", "--model", str(folder), "--dtype", "float16", "Hello"]) == 2
+    assert "precision is fixed" in capsys.readouterr().err
+
+
+def test_evaluate_takes_an_export(exports, tmp_path, capsys):
+    model, _, folder = exports["flan"]
+    rows = [{"inputs": "No", "targets": model.generate("No") or "-"}, {"inputs": "Why?", "targets": "wrong"}]
+    (tmp_path / "test.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    flags = ["--file", str(tmp_path / "test.jsonl"), "--predictions", str(tmp_path / "out.jsonl")]
+    assert main(["evaluate", "--model", str(folder), *flags]) == 0, capsys.readouterr().err
+    written = [json.loads(line)["prediction"] for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert written == model.generate(["No", "Why?"])
