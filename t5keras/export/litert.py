@@ -5,6 +5,7 @@ import os
 from t5keras.data.strings import Text
 from t5keras.export import litert_graphs
 from t5keras.export.agreement import Answer, check_agreement
+from t5keras.export.balanced_backbone import BalancedBackbone
 from t5keras.export.litert_weights import write_model
 from t5keras.export.plain_copy import plain_copy
 from t5keras.lite import files
@@ -13,14 +14,16 @@ from t5keras.models.backbone import Backbone
 from t5keras.settings import Settings
 from t5keras.text.tokenizer import Tokenizer
 
-# How far int8 may move the log-probability of a token. It moves those of the released models by up to 1.
+# How far int8 may move the log-probability of a token. In t5-base it moves some by about 1.
 _TOLERANCE_INT8 = 2.0
 
 
 def write(
     backbone: Backbone, tokenizer: Tokenizer, settings: Settings, folder: str, quantize: str | None
 ) -> None:
-    backbone = plain_copy(backbone, "float32")
+    backbone = plain_copy(backbone, "float32", BalancedBackbone if quantize else Backbone)
+    if isinstance(backbone, BalancedBackbone):
+        backbone.balance()
     weights = litert_graphs.weight_inputs(backbone)
     matrices = {name for name, each in weights.items() if each.path.endswith(("/kernel", "embedding/table"))}
     with open(os.path.join(folder, files.MODEL_FILE), "wb") as file:

@@ -1,6 +1,7 @@
 """A backbone with nothing of its training left on it."""
 
 import concurrent.futures
+from typing import Any
 
 import tensorflow as tf
 from keras import ops
@@ -11,7 +12,7 @@ from t5keras.models.backbone import Backbone
 from t5keras.presets.unwritten import Unwritten
 
 
-def plain_copy(backbone: Backbone, dtype: str) -> Backbone:
+def plain_copy(backbone: Backbone, dtype: str, kind: type[Backbone] = Backbone) -> Any:
     """Returns a copy on the CPU and outside any strategy, with LoRA merged, that holds and computes `dtype`.
 
     A weight that needs no change shares its memory with the original.
@@ -19,7 +20,7 @@ def plain_copy(backbone: Backbone, dtype: str) -> Backbone:
 
     def build() -> Backbone:
         with tf.device("CPU:0"), blank_weights(Unwritten()):
-            copy = Backbone(backbone.config.without_lora(), name="backbone", dtype=dtype)
+            copy = kind(backbone.config.without_lora(), name="backbone", dtype=dtype)
             copy.build()
         return copy
 

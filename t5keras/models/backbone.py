@@ -89,7 +89,7 @@ class Backbone(ConfiguredLayer):
     def encode(self, tokens: Tensor, segments: Tensor, training: bool = False) -> Tensor:
         """Returns the encoder's output, `[batch, length, d_model]`."""
         stack = self.decoder if self.encoder is None else self.encoder
-        return stack(self.embedding(tokens), fully_visible_mask(segments, segments), training=training)[0]
+        return stack(self._embed(tokens), fully_visible_mask(segments, segments), training=training)[0]
 
     def start_decoding(self, inputs: Tensor, packed: Packed | None = None) -> tuple[Tensor, Memory, Cache]:
         """Reads inputs `[batch, length]`, padded with 0 at the end, that each hold at least their EOS.
@@ -178,7 +178,10 @@ class Backbone(ConfiguredLayer):
         return self.config.architecture == "prefix_lm"
 
     def _decode(self, tokens: Tensor, visible: Tensor, **kwargs: Any) -> tuple[Tensor, Cache]:
-        return self.decoder(self.embedding(tokens), visible, bidirectional=self._sees_prefix, **kwargs)
+        return self.decoder(self._embed(tokens), visible, bidirectional=self._sees_prefix, **kwargs)
+
+    def _embed(self, tokens: Tensor) -> Tensor:
+        return self.embedding(tokens)
 
     def _logits(self, y: Tensor) -> Tensor:
         return ops.cast(self.embedding.attend(y) if self.head is None else self.head(y), "float32")

@@ -12,7 +12,9 @@ from ai_edge_litert.interpreter import Interpreter
 from t5keras import T5, InputError, LiteT5
 from t5keras.cli.main import main
 from t5keras.export import litert, litert_weights
+from t5keras.export.balanced_backbone import BalancedBackbone
 from t5keras.export.formats import ExportError
+from t5keras.export.plain_copy import plain_copy
 from t5keras.lite import search
 from tests import tiny
 
@@ -128,6 +130,19 @@ def test_int8_has_a_scale_for_each_token_and_stores_a_tied_embedding_once(tmp_pa
     scores = [each.score(TEXTS[:2], ["Yes, it is.", "No"]) for each in (LiteT5(tmp_path), model)]
     np.testing.assert_allclose(*scores, rtol=0.03)
     assert 1 < (tmp_path / "model.tflite").stat().st_size / model.count_params() < 1.3
+
+
+@pytest.mark.parametrize("changes", [{"architecture": "shared"}, {"tie_embeddings": False}])
+def test_balancing_for_int8_changes_no_probability(changes):
+    model = tiny.model(**changes)
+    model.named_weights()["decoder/final_norm/scale"].assign(
+        np.linspace(-3, 3, 16) ** 3 * (np.arange(16) > 0)
+    )
+    batch = tiny.batch(model.config, tiny.sequences([5]), tiny.sequences([4]))
+    balanced = plain_copy(model.backbone, "float32", BalancedBackbone)
+    balanced.balance()
+    ours, theirs = (search.log_softmax(each(batch)[0].numpy()) for each in (balanced, model))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 def test_the_check_fails_an_export_with_one_wrong_kernel(exports, folder):
