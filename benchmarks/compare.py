@@ -63,7 +63,12 @@ def main() -> int:
     add("--threads", type=positive, default=len(cores), help="for each side (default: %(default)s)")
     add("--scale", type=float, default=1.0, help="multiplies a round's sentences, steps and rows")
     add("--max-length", type=positive, default=128, help="tokens to generate at most (default: %(default)s)")
-    add("--keep", type=pathlib.Path, metavar="DIR", help="holds the converted models for later runs")
+    add(
+        "--keep",
+        type=pathlib.Path,
+        metavar="DIR",
+        help="holds converted models for later runs of the same code",
+    )
     args = parser.parse_args()
     try:
         pairs = read_pairs(args.data_dir)

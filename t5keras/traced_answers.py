@@ -20,6 +20,10 @@ class TracedAnswers(Answers):
     distribute_strategy: Any
     is_distributed: Any
 
+    def _about_to_train(self) -> None:
+        if isinstance(self._generator, handover.Handover):
+            self._generator.release()
+
     def _forget_traces(self) -> None:
         config = self.backbone.config
         num_tokens, strategy = (self.tokenizer or config).vocab_size, self.distribute_strategy

@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import t5keras
-from peers.models import CT2, CT2_INT8, KERAS, LITERT, LITERT_INT8, TRANSFORMERS, Models
+from peers.models import CT2, CT2_INT8, KERAS, KERAS_GRAPH, LITERT, LITERT_INT8, TRANSFORMERS, Models
 from peers.table import print_row
 
 # Each case's batch sizes, ours and the peers', its beams and its number of sentences.
@@ -22,11 +22,12 @@ CASES = {
 _RIVALS = (
     (KERAS, TRANSFORMERS),
     (KERAS, CT2),
+    (KERAS_GRAPH, TRANSFORMERS),
     (LITERT, TRANSFORMERS),
     (LITERT, CT2),
     (LITERT_INT8, CT2_INT8),
 )
-_LEAST_AGREEMENT = 0.85  # In float32. CTranslate2's beam search ends by another rule.
+_LEAST_AGREEMENT = 0.85  # In float32, where only a near-tie may go another way.
 _MOST_BLEU_LOST = 0.5
 _BLEU_SENTENCES = 1000
 
@@ -40,7 +41,11 @@ def compare_generation(models: Models, cases: list[str], pairs: Pairs, args: arg
         our_batch, their_batch, beams, count = CASES[case]
         inputs = [source for source, _ in pairs[: max(int(count * args.scale), their_batch)]]
         options = {
-            name: (our_batch if name in (KERAS, LITERT, LITERT_INT8) else their_batch, beams, args.max_length)
+            name: (
+                their_batch if name in (TRANSFORMERS, CT2, CT2_INT8) else our_batch,
+                beams,
+                args.max_length,
+            )
             for name in sides
         }
         choices = {name: side.time("warm_up", inputs, *options[name])[1] for name, side in sides.items()}
@@ -50,8 +55,10 @@ def compare_generation(models: Models, cases: list[str], pairs: Pairs, args: arg
         ]
         for ours, peer in _RIVALS:
             same = sum(a == b for a, b in zip(rounds[0][ours][1], rounds[0][peer][1], strict=True))
-            check = ", ".join(filter(None, (f"{same} of {len(inputs)} equal", choices[peer])))
+            check = ", ".join(filter(None, (f"{same} of {len(inputs)} equal", choices[ours], choices[peer])))
             print_row(case, (ours, peer), [(each[ours][0], each[peer][0]) for each in rounds], "s", check)
+            our_text, their_text = (len("".join(rounds[0][name][1])) for name in (ours, peer))
+            agreed &= abs(our_text / their_text - 1) < 0.1  # Two kinds of int8 agree only so far.
             agreed &= ours == LITERT_INT8 or same >= _LEAST_AGREEMENT * len(inputs)
     peaks = {name: side.close() for name, side in sides.items()}
     for rivals in _RIVALS:

@@ -9,7 +9,7 @@ from peers.side import Side
 from t5keras import Tokenizer
 from t5keras.released import RELEASES
 
-KERAS, TRANSFORMERS = "t5keras", "Transformers"
+KERAS, KERAS_GRAPH, TRANSFORMERS = "t5keras", "t5keras, first calls", "Transformers"
 LITERT, LITERT_INT8 = "float32 export", "int8 export"
 CT2, CT2_INT8 = "CTranslate2 float32", "CTranslate2 int8"
 
@@ -23,6 +23,8 @@ class Models:
     def side(self, name: str, *options: str) -> Side:
         if name in (CT2, CT2_INT8):
             return Side("ctranslate2", self.path(name), self.threads, self.preset)
+        if name == KERAS_GRAPH:
+            return Side("keras", self.preset, self.threads, "float32", False)
         if name == TRANSFORMERS:
             return Side("transformers", self.path(name), self.threads, self.preset, *options)
         return Side("keras" if name == KERAS else "litert", self.path(name), self.threads, *options)

@@ -7,6 +7,7 @@ at every step, and LiteRT's only once, which makes it about 1.6 times as fast.
 import io
 import os
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -44,7 +45,7 @@ class Handover(Generator):
 
     def __init__(self, backbone: Backbone, num_tokens: int) -> None:
         super().__init__(backbone, backbone.config, num_tokens)
-        self._backbone, self._bytes_read = backbone, 0
+        self._backbone, self._bytes_read, self._has_failed = backbone, 0, False
         self._graphs: bytes | None = None
         self._runner: Runner | None = None
         self._digest, self._copied = _digest_of(backbone), b""
@@ -53,28 +54,40 @@ class Handover(Generator):
     def _run(self, inputs: Sequence[Sequence[int]], decoding: Decoding, draws: np.ndarray) -> np.ndarray:
         hypotheses, lengths = len(inputs) * decoding.num_beams, [len(ids) for ids in inputs]
         is_small = hypotheses <= _MOST_HYPOTHESES and hypotheses * max(lengths) <= _MOST_INPUT_TOKENS
-        if decoding.samples or not is_small or not min(lengths):
-            return super()._run(inputs, decoding, draws)
-        if (runner := self._current_runner()) is not None:
+        fits = is_small and min(lengths) > 0 and not decoding.samples
+        if fits and (runner := self._current_runner()) is not None:
             return pad([ids for ids, _ in runner.search(inputs, decoding)])
         tokens = super()._run(inputs, decoding, draws)
-        self._bytes_read += int(tokens.any(axis=0).sum()) * 4 * self._config.num_parameters
+        # Other batches count against it, or a long list would be converted for the sake of its leftovers.
+        read = int(tokens.any(axis=0).sum()) * 4 * self._config.num_parameters
+        self._bytes_read = max(self._bytes_read + (read if fits else -read), 0)
         return tokens
+
+    def release(self) -> None:
+        """Frees LiteRT's copies of the weights, and starts to count again."""
+        self._runner, self._bytes_read = None, 0
 
     def _current_runner(self) -> Runner | None:
         with self._converting:
             if self._runner is not None and self._digest() != self._copied:
-                self._runner, self._bytes_read = None, 0
-            if self._runner is None and self._bytes_read >= AFTER_BYTES_READ:
-                self._bytes_read = 0
+                self.release()
+            if self._runner is None and self._bytes_read >= AFTER_BYTES_READ and not self._has_failed:
                 try:
-                    self._graphs = self._graphs or litert_graphs.convert(self._backbone)
-                except OSError:  # The converter needs a temporary folder, and TensorFlow needs none.
-                    return None
-                self._copied, file = self._digest(), io.BytesIO()
-                write_model(file, self._graphs, litert_graphs.weight_inputs(self._backbone), set())
-                self._runner = Runner(Network(file.getvalue(), self._config, _threads()), self._num_tokens)
+                    self._runner = self._convert()
+                except (
+                    Exception
+                ) as error:  # Such as no memory, or no temporary folder. TensorFlow needs neither.
+                    self._has_failed = True
+                    warnings.warn(
+                        f"Generation goes on without LiteRT, and slower: {error!r:.200}", stacklevel=1
+                    )
             return self._runner
+
+    def _convert(self) -> Runner:
+        self._graphs = self._graphs or litert_graphs.convert(self._backbone)
+        self._copied, file = self._digest(), io.BytesIO()
+        write_model(file, self._graphs, litert_graphs.weight_inputs(self._backbone), set())
+        return Runner(Network(file.getvalue(), self._config, _threads()), self._num_tokens)
 
 
 def _digest_of(backbone: Backbone) -> Callable[[], bytes]:

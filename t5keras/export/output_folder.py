@@ -13,6 +13,7 @@ from t5keras.errors import InputError
 from t5keras.manifest import EXPORT_FILE, EXPORT_FORMAT_VERSION
 
 _PARTIAL, _EARLIER = ".export.partial", ".export.earlier"
+_ORDER = {EXPORT_FILE: -1, "saved_model.pb": 1}  # A server loads a SavedModel once it sees the graph.
 
 
 def checked(path: storage.Path | None) -> str:
@@ -44,21 +45,25 @@ def replacing(folder: str) -> Iterator[str]:
     A new local folder appears all at once, as a server that watches for versions needs. One that exists
     stays, with any files of the user's own: it may be a mount point, or the working directory.
     """
-    is_new = not storage.is_remote(folder) and not storage.exists(folder)
+    is_new, is_remote = not storage.exists(folder), storage.is_remote(folder)
     parent, name = os.path.split(folder)
-    staging = os.path.join(parent, f".{name}{_PARTIAL}") if is_new else os.path.join(folder, _PARTIAL)
+    is_beside = (
+        is_new and "/" in folder.rpartition("://")[2] if is_remote else is_new
+    )  # A bucket has no parent.
+    staging = os.path.join(parent, f".{name}{_PARTIAL}") if is_beside else os.path.join(folder, _PARTIAL)
     _discard(staging)  # A killed process left it.
     storage.make_folder(staging)
     try:
-        if storage.is_remote(folder):
+        if is_remote:
             with tempfile.TemporaryDirectory() as draft:
                 yield draft
                 _upload(draft, staging)
         else:
             yield staging
-        if is_new:
+        if is_new and not is_remote:
             storage.rename(staging, folder)
         else:
+            storage.make_folder(folder)
             _exchange(staging, folder)
     finally:
         _discard(staging)
@@ -79,7 +84,7 @@ def _exchange(staging: str, folder: str) -> None:
     earlier = [name for name in _files(folder) if name in replaced]
     # The description goes last and comes first, so that a killed process leaves a folder that is still ours.
     moves = [(name, folder, aside) for name in sorted(earlier, key=lambda name: name == EXPORT_FILE)]
-    moves += [(name, staging, folder) for name in sorted(new, key=lambda name: name != EXPORT_FILE)]
+    moves += [(name, staging, folder) for name in sorted(new, key=lambda name: _ORDER.get(name, 0))]
     _discard(aside)
     started = []
     try:

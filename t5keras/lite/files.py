@@ -26,7 +26,8 @@ def part_names(kind: str, blocks: int) -> list[str]:
 
 
 def is_export(folder: storage.Path) -> bool:
-    return storage.is_file(os.path.join(os.path.expanduser(folder), EXPORT_FILE))
+    path = os.path.join(os.path.expanduser(folder), EXPORT_FILE)
+    return not path.startswith("hf://") and storage.is_file(path)
 
 
 def write_description(folder: str, config: T5Config, tokenizer: Tokenizer) -> None:

@@ -46,9 +46,9 @@ class Network:
 
     def start(self, inputs: Sequence[Sequence[int]], width: int) -> np.ndarray:
         """Reads the inputs, each for `width` hypotheses that lie side by side. Returns their first tokens."""
-        encode = self._interpreter.get_signature_runner(ENCODE)
-        encoded = [encode(tokens=np.array([ids], "int32")) for ids in inputs]
-        del encode  # The interpreter does not run while anything else refers to it.
+        # No signature runner is kept: the interpreter does not run while one exists.
+        runner = self._interpreter.get_signature_runner
+        encoded = [runner(ENCODE)(tokens=np.array([ids], "int32")) for ids in inputs]
         self._read = [each for each in encoded for _ in range(width)]
         self._lengths = np.repeat([len(ids) for ids in inputs], width)
         self._position = 0 if self._memory else int(self._lengths.max())

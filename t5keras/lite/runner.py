@@ -1,6 +1,8 @@
 """Generates and scores token ids with a LiteRT export, for any number of inputs."""
 
+import contextlib
 import threading
+import traceback
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,7 +14,7 @@ from t5keras.lite import search
 from t5keras.lite.network import Network
 from t5keras.settings import Decoding
 
-_MAX_HYPOTHESES, _MAX_INPUT_TOKENS = 32, 2048
+_MAX_HYPOTHESES, _MAX_INPUT_TOKENS = 32, 4096
 
 Ids = Sequence[Sequence[int]]
 
@@ -36,7 +38,7 @@ class Runner:
         return outputs
 
     def search(self, inputs: Ids, decoding: Decoding, scores: bool = False) -> search.Found:
-        with self._lock:
+        with self._turn(inputs):
             if decoding.num_beams > 1:
                 return search.beam(self._network, inputs, decoding, self._num_tokens)
             return search.greedy(self._network, inputs, decoding.max_length, self._num_tokens, scores)
@@ -63,14 +65,26 @@ class Runner:
     def _log_likelihoods(self, inputs: Ids, targets: np.ndarray) -> np.ndarray:
         """Takes equally many rows of padded `targets` for each input, side by side."""
         totals, rows = np.zeros(len(targets), "float32"), np.arange(len(targets))
-        with self._lock:
+        with self._turn(inputs):
             tokens = self._network.start(inputs, len(targets) // len(inputs))
             for column in targets.T:
                 totals += search.log_softmax(self._network.step(tokens))[rows, column] * (column > 0)
                 tokens = column
         return totals
 
+    @contextlib.contextmanager
+    def _turn(self, inputs: Ids) -> Iterator[None]:
+        if not all(map(len, inputs)):
+            raise InputError("An input has no tokens. An empty text is `[1]`, its EOS.")
+        with self._lock:
+            try:
+                yield
+            except BaseException as error:
+                # A notebook keeps the frames after Ctrl-C, and LiteRT won't run while they hold its tensors.
+                traceback.clear_frames(error.__traceback__)
+                raise
+
 
 def _batches(inputs: Ids, width: int, batch_size: int | None, verbose: int | str) -> Iterator[list[int]]:
-    lengths = [len(ids) for ids in inputs]
+    lengths = [len(ids) * width for ids in inputs]  # Each hypothesis has a copy of what was read.
     return batches_by_length(lengths, _MAX_HYPOTHESES // width, _MAX_INPUT_TOKENS, batch_size, verbose)

@@ -28,6 +28,7 @@ class StepFunction:
 
     Attributes:
         iterator: If set, batches come from here. Keras takes no iterator of the caller's.
+        before: Is called before each execution.
     """
 
     def __init__(self, model: Any, step: Callable[[Any], Logs]) -> None:
@@ -37,8 +38,10 @@ class StepFunction:
         self._used: Callable[[], Any] = lambda: None  # The last iterator that gave a batch.
         self._most_rows = 0
         self.iterator: Any = None
+        self.before: Callable[[], None] = lambda: None
 
     def __call__(self, iterator: Any) -> Logs:
+        self.before()
         iterator, logs = iterator if self.iterator is None else self.iterator, None
         is_shard = getattr(iterator, "is_shard", False)
         taken = itertools.islice(

@@ -160,6 +160,10 @@ class TokenModel(DistributedModel):
                 with self.distribute_strategy.scope():
                     self.optimizer.build(self.trainable_weights)
             self.train_function = StepFunction(self, self.train_step)
+            self.train_function.before = self._about_to_train
+
+    def _about_to_train(self) -> None:
+        """For a subclass that holds copies of the weights."""
 
     def make_test_function(self, force: bool = False) -> None:
         if force or not isinstance(self.test_function, StepFunction):

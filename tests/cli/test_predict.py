@@ -49,6 +49,11 @@ def predict(model, capsys):
     return run
 
 
+def test_a_model_on_the_hub_is_not_looked_for_on_a_disk(model, capsys):
+    assert main(["predict", "--model", "hf://owner/name", "hi"]) == 0
+    assert capsys.readouterr() == ("HI\n", "")
+
+
 def test_each_text_gives_one_line(predict):
     assert predict("a", "", "two\nlines") == (0, "A\n\nTWO LINES\n", "")
 

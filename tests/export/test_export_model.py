@@ -54,6 +54,13 @@ def contents(folder):
     }
 
 
+def test_a_server_sees_no_new_version_while_it_is_checked(model, stand_in, folder, monkeypatch):
+    seen = []
+    monkeypatch.setattr(stand_in, "check", lambda *_: seen.append(storage.exists(folder)))
+    model.export(folder)
+    assert seen == [False] and DESCRIPTION in contents(folder)
+
+
 def test_a_new_export_replaces_the_earlier_one_and_spares_the_users_files(model, stand_in, folder):
     model.export(folder)
     storage.write_bytes(f"{folder}/notes", b"mine")

@@ -50,14 +50,32 @@ def test_a_changed_weight_takes_effect_at_once(model, in_tensorflow, name):
     assert model.generate_ids(INPUTS) == in_tensorflow() and model._generator._runner is not None
 
 
-def test_without_a_temporary_folder_tensorflow_goes_on(model, in_tensorflow, monkeypatch):
+def test_training_frees_the_copies(model, in_tensorflow):
+    for _ in range(2):
+        model.generate_ids(INPUTS)
+    assert model._generator._runner is not None
+    model.train_on_batch(tiny.batch(model.config, INPUTS, INPUTS))
+    assert model._generator._runner is None
+
+
+def test_the_leftovers_of_large_batches_never_add_up_to_one(model, monkeypatch):
+    monkeypatch.setattr(handover, "AFTER_BYTES_READ", 20 * 4 * model.count_params())
+    model._generator.release()
+    for _ in range(10):
+        model.generate_ids(INPUTS * 21, batch_size=80)
+    assert model._generator._runner is None
+
+
+def test_if_converting_fails_tensorflow_goes_on(model, in_tensorflow, monkeypatch):
     def refuse(_):
-        raise PermissionError
+        raise MemoryError
 
     monkeypatch.setattr(litert_graphs, "convert", refuse)
     generator = handover.Handover(model.backbone, 40)
     generator._loops = model._generator._loops
-    assert [generator.generate(INPUTS, model.decoding) for _ in range(2)] == [in_tensorflow()] * 2
+    with pytest.warns(UserWarning, match="without LiteRT.*MemoryError") as caught:
+        assert [generator.generate(INPUTS, model.decoding) for _ in range(4)] == [in_tensorflow()] * 4
+    assert len(caught) == 1
 
 
 def test_other_precisions_and_a_user_who_declines_stay_in_tensorflow(monkeypatch):

@@ -1,5 +1,7 @@
 """LiteRT exports of the released checkpoints, on real sentences."""
 
+import pathlib
+import re
 import subprocess
 import sys
 
@@ -53,3 +55,7 @@ def test_t5_small_in_int8_translates_nearly_alike_and_needs_no_tensorflow(texts,
     assert sacrebleu.corpus_bleu(outputs[2:], [expected]).score > 80
     done = predict("--num-beams", "4", "The house is small.")
     assert (done.stdout, done.stderr) == ("Das Haus ist klein.\n", "")
+
+    page = (pathlib.Path(__file__).parents[2] / "docs/serving.md").read_text(encoding="utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1].replace("small-int8", str(tmp_path)), {})
+    assert capfd.readouterr().out == "Das ist gut.\n"  # The page's own runner.

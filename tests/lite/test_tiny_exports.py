@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, SignatureRunner
 
 from t5keras import T5, InputError, LiteT5
 from t5keras.cli.main import main
@@ -92,6 +92,18 @@ def test_threads_get_their_own_answers(exports):
     lite = exports["flan"][1]
     with concurrent.futures.ThreadPoolExecutor(4) as threads:
         assert list(threads.map(lite.generate, TEXTS * 4)) == lite.generate(TEXTS) * 4
+
+
+def test_it_goes_on_after_ctrl_c_in_a_notebook_that_keeps_the_traceback(exports, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    lite = exports["flan"][1]
+    expected = lite.generate(TEXTS)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
+        patch.setattr(SignatureRunner, "__call__", interrupt)
+        lite.generate(TEXTS)
+    assert lite.generate(TEXTS) == expected and kept.tb is not None
 
 
 def test_the_signatures_are_those_of_the_docs(exports):
@@ -201,6 +213,8 @@ def test_what_an_export_cannot_do_is_refused_by_name(exports, capsys):
     _, lite, folder = exports["flan"]
     with pytest.raises(InputError, match="does not sample"):
         lite.generate("Hello", top_k=5)
+    with pytest.raises(InputError, match="has no tokens"):
+        exports["prefix_lm"][1].generate_ids([[]])
     with pytest.raises(InputError, match="is an export, which does not load as a Keras model"):
         T5.from_preset(folder)
     assert main(["predict", "--model", str(folder), "--dtype", "float16", "Hello"]) == 2
