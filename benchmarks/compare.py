@@ -10,9 +10,12 @@ import pathlib
 import random
 import sys
 import tempfile
+import warnings
 
 from peers import generating, table, training
 from peers.models import Models
+
+from t5keras import DataWarning
 
 STEPS = ("step-float32", "step-bfloat16")
 FINETUNING = ("finetune", "finetune-grouped")  # The peer pads random batches, or batches of like length.
@@ -62,6 +65,7 @@ def main() -> int:
     add("--rounds", type=positive, default=3, help="timings of each side (default: %(default)s)")
     add("--threads", type=positive, default=len(cores), help="for each side (default: %(default)s)")
     add("--scale", type=float, default=1.0, help="multiplies a round's sentences, steps and rows")
+    add("--batch-size", type=positive, default=32, help="examples in a fine-tuning step (default: 32)")
     add("--max-length", type=positive, default=128, help="tokens to generate at most (default: %(default)s)")
     add(
         "--keep",
@@ -75,6 +79,7 @@ def main() -> int:
     except FileNotFoundError as error:
         parser.error(f"{error.filename} is missing. Give --data-dir the folder of WMT's newstest2013.")
 
+    warnings.simplefilter("ignore", DataWarning)  # Every side reads the same tokens.
     os.environ.setdefault("NO_GCE_CHECK", "true")
     os.sched_setaffinity(0, cores[: args.threads])  # Every side inherits it.
     print(f"{args.model}, {args.threads} threads, {args.rounds} rounds.\n\n{table.HEADER}", flush=True)

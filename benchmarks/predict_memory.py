@@ -1,6 +1,7 @@
 """Gives the peak memory of `t5keras predict` on 10,000 and 100,000 real sentences. Linux only.
 
-The model is tiny, so that the run is short and anything that grows with the input stands out.
+The model is tiny, so that the run is short and anything that grows with the input stands out. It prefers a
+few tokens, EOS among them, so that rows leave their batch at different steps, as in a real job.
 """
 
 import argparse
@@ -13,10 +14,13 @@ import tempfile
 import time
 
 MAKE_MODELS = """
-import sys, t5keras
-config = t5keras.T5Config(d_model=16, d_ff=16, d_kv=8, num_heads=2, num_layers=1)
+import sys, keras, numpy, t5keras
+keras.utils.set_random_seed(0)
+config = t5keras.T5Config(d_model=16, d_ff=16, d_kv=8, num_heads=2, num_layers=1, tie_embeddings=False)
 model = t5keras.T5(config, t5keras.Tokenizer.from_preset("t5-small"))
-model.decoding = model.decoding.replace(max_length=1)
+kernel = model.named_weights()["output/kernel"]
+kernel.assign(kernel.numpy() * numpy.where(numpy.arange(32128) < 5, 10, 0.1)[:, None])
+model.decoding = model.decoding.replace(max_length=6)
 model.save_to_preset(sys.argv[1] + "/keras")
 model.export(sys.argv[1] + "/litert", format="litert")
 """

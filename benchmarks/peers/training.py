@@ -12,7 +12,6 @@ from t5keras import Tokenizer
 
 _RIVALS = (KERAS, TRANSFORMERS)
 _STEP_SHAPE = 8, 128, 32  # Rows, and the tokens of an input and of a target.
-_BATCH_SIZE = 32
 _GROUPED_BATCHES = 50  # Transformers' LengthGroupedSampler sorts this many batches at a time.
 _LOSS_TOLERANCE = {"float32": 1e-3, "bfloat16": 0.05}
 
@@ -41,21 +40,25 @@ def compare_finetuning(models: Models, cases: list[str], pairs: Pairs, args: arg
     losses = [side.time("loss", pairs[:8])[1] for side in sides]
     steps = max(int(2 * args.scale), 1)
     for side in sides:
-        side.time("train", pairs[:2], _BATCH_SIZE)  # The warm-up.
+        side.time("train", pairs[:2], args.batch_size)  # The warm-up.
     for case in cases:
-        batches = _batches(pairs, steps * args.rounds, models.preset if case == "finetune-grouped" else None)
+        batches = _batches(
+            pairs, args.batch_size, steps * args.rounds, models.preset if case == "finetune-grouped" else None
+        )
         samples = [list(itertools.chain(*batches[start :: args.rounds])) for start in range(args.rounds)]
-        rounds = [[side.time("train", each, _BATCH_SIZE)[1] / steps for side in sides] for each in samples]
+        rounds = [
+            [side.time("train", each, args.batch_size)[1] / steps for side in sides] for each in samples
+        ]
         print_row(case, _RIVALS, rounds, "s", "loss {:.4f} and {:.4f}".format(*losses))
     print_row("peak memory, fine-tuning", _RIVALS, [[side.close() for side in sides]], "MB", "")
     return abs(losses[0] - losses[1]) < _LOSS_TOLERANCE["float32"]
 
 
-def _batches(pairs: Pairs, count: int, grouped_for: str | None) -> list[Pairs]:
+def _batches(pairs: Pairs, size: int, count: int, grouped_for: str | None) -> list[Pairs]:
     """With a preset, they are as evenly filled as those of a long length-grouped run, from short to long."""
     starts = list(range(count))
     if grouped_for is not None:
         tokenizer, pool = Tokenizer.from_preset(grouped_for), max(count, _GROUPED_BATCHES)
-        pairs = sorted(pairs[: _BATCH_SIZE * pool], key=lambda pair: len(tokenizer.encode(pair[0])))
+        pairs = sorted(pairs[: size * pool], key=lambda pair: len(tokenizer.encode(pair[0])))
         starts = [int((start + 0.5) * pool / count) for start in starts]
-    return [pairs[start * _BATCH_SIZE : (start + 1) * _BATCH_SIZE] for start in starts]
+    return [pairs[start * size : (start + 1) * size] for start in starts]

@@ -18,9 +18,11 @@ def project(x: Tensor, kernel: Tensor) -> Tensor:
     rows = ops.reshape(x, (-1, inputs))  # Flat, or the kernel's gradient would be made once for each row.
     if x.shape[-2] == 1 and runtime() in ("eigen", "xla"):  # They are far slower with the kernel last.
         y = ops.transpose(ops.matmul(kernel, ops.transpose(rows)))
-    elif x.shape[-2] == 1 or runtime() == "litert":
+    elif x.shape[-2] == 1 or runtime() == "litert" or keras.backend.standardize_dtype(x.dtype) != "float32":
         y = ops.matmul(rows, ops.transpose(kernel))
     else:
+        # This gives the kernel's gradient without transposing it, but is far slower in 16 bits on a CPU.
+        # Without an option, Keras 3.16 would turn it into the product above.
         y = ops.einsum("ri,oi->ro", rows, kernel, optimize="greedy")
     return ops.reshape(y, (*leading_shape(x, len(x.shape) - 1), outputs))
 
