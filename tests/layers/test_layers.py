@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import ops
 
 from t5keras import T5, T5Config, layers
@@ -114,3 +115,11 @@ def test_a_layer_is_rebuilt_from_its_config(make):
     twin.build()
     assert [weight.shape for weight in twin.weights] == [weight.shape for weight in layer.weights] != []
     assert twin.dtype_policy == layer.dtype_policy
+
+
+@pytest.mark.parametrize(("policy", "product"), [("float32", "Einsum"), ("mixed_bfloat16", "MatMul")])
+def test_each_precision_trains_with_the_product_that_a_cpu_is_fastest_at(policy, product):
+    layer = layers.Projection(4, 6, 0.5, dtype=policy)
+    layer.build()
+    graph = tf.function(layer).get_concrete_function(tf.TensorSpec([None, None, 4])).graph
+    assert {op.type for op in graph.get_operations()} & {"Einsum", "MatMul"} == {product}
