@@ -45,7 +45,7 @@ def main() -> int:
 
     def seconds(model: t5keras.T5, steps: int) -> float:
         start = clock()
-        model.fit_iterator(batches, steps_per_epoch=steps, verbose=0)
+        model._fit_iterator(batches, steps_per_epoch=steps, verbose=0)
         return (clock() - start) / steps
 
     first = {name: seconds(model, 1) for name, model in models.items()}

@@ -18,7 +18,7 @@ import sys, keras, numpy, t5keras
 keras.utils.set_random_seed(0)
 config = t5keras.T5Config(d_model=16, d_ff=16, d_kv=8, num_heads=2, num_layers=1, tie_embeddings=False)
 model = t5keras.T5(config, t5keras.Tokenizer.from_preset("t5-small"))
-kernel = model.named_weights()["output/kernel"]
+kernel = model.backbone.named_weights()["output/kernel"]
 kernel.assign(kernel.numpy() * numpy.where(numpy.arange(32128) < 5, 10, 0.1)[:, None])
 model.decoding = model.decoding.replace(max_length=6)
 model.save_to_preset(sys.argv[1] + "/keras")

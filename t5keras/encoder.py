@@ -66,7 +66,7 @@ class T5Encoder(ReadsText, FixedPolicy, keras.Model):
         source.check(only_encoder=not shared)
         with blank_weights(Unwritten()):
             model = cls(source.config, source.tokenizer, source.settings, dtype=dtype, **kwargs)
-        weights = model.named_weights()
+        weights = model._named_weights()
         if not shared:
             source.load_into(weights, only_encoder=True)
             return model
@@ -75,12 +75,12 @@ class T5Encoder(ReadsText, FixedPolicy, keras.Model):
                 weight.assign(tensor)
         return model
 
-    def named_weights(self) -> dict[str, keras.Variable]:
+    def _named_weights(self) -> dict[str, keras.Variable]:
         return named_weights(self, self.embedding)
 
     def tokenize(self, texts: Any) -> np.ndarray:
         """Returns padded ids for a list of strings, under the model's template and input length."""
-        return pad(self.text_encoder().inputs(as_list(texts, "texts")))
+        return pad(self._text_encoder().inputs(as_list(texts, "texts")))
 
     def call(self, inputs: Any, training: bool = False) -> Tensor:
         tokens = _tokens(inputs)

@@ -150,7 +150,7 @@ class MeshT5(Answers, FixedPolicy, MeshModel):
     def count_params(self) -> int:
         return self.config.num_parameters
 
-    def weights_are_finite(self) -> bool:
+    def _weights_are_finite(self) -> bool:
         return all(weight.is_finite() for weight in self.backbone.weights.values())
 
     def bytes_per_core(self) -> dict[str, int]:
@@ -164,7 +164,7 @@ class MeshT5(Answers, FixedPolicy, MeshModel):
         """Writes what `T5.save_to_preset` does, one tensor at a time. `max_shard_size` is in bytes."""
         save_preset(folder, self.config, self.named_weights(), self.tokenizer, self.settings, **options)
 
-    def load_preset(self, preset: storage.Path) -> None:
+    def _load_preset(self, preset: storage.Path) -> None:
         """Takes the weights of a preset of this model's shape."""
         open_preset(preset).load_into(self.named_weights())
 
@@ -179,7 +179,7 @@ class MeshT5(Answers, FixedPolicy, MeshModel):
     def _needs_whole_weights(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InputError(
             "Keras's own ways to save, copy and export a model need all its weights in one place, and a mesh "
-            "has them in slices. Use save_to_preset, load_preset or named_weights; T5.from_preset opens the "
+            "has them in slices. Use save_to_preset or named_weights; T5.from_preset opens the "
             "preset as an ordinary model."
         )
 

@@ -64,7 +64,7 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
         self.backbone = Backbone(config, name="backbone", dtype=self.dtype_policy)
         self.build()
         self.backbone.trainable = self.trainable  # Keras does not hand it down.
-        if config.additions and self.trainable:
+        if config._additions and self.trainable:
             additions.freeze(self.backbone)
         self._ensembles: weakref.WeakSet[Any] = weakref.WeakSet()  # They have traces of this model too.
         self.backbone.enable_lora = self.enable_lora  # Where KerasHub has it.
@@ -91,16 +91,16 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
         config = source.config.replace(**changes)
         if not load_weights:
             return cls(config, source.tokenizer, source.settings, dtype=dtype)
-        if not config.can_start_from(source.config):
+        if not config._can_start_from(source.config):
             raise InputError(
                 f"The weights of {preset} do not fit {changes}. Pass load_weights=False to start anew."
             )
         source.check()
-        saved = config.without_lora().replace(adapter_size=source.config.adapter_size)
+        saved = config._without_lora().replace(adapter_size=source.config.adapter_size)
         with blank_weights(Unwritten()):
             model = cls(saved, source.tokenizer, source.settings, dtype=dtype)
-        source.load_into(model.named_weights())
-        if lacking := {key: value for key, value in config.additions.items() if key not in saved.additions}:
+        source.load_into(model._named_weights())
+        if lacking := {key: value for key, value in config._additions.items() if key not in saved._additions}:
             model._extend(**lacking)
         return model
 
@@ -110,10 +110,12 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
         LoRA is merged into the saved kernels. What it or adapters trained also goes, on its own, into
         `adapter.safetensors`. Of several workers, only the chief writes.
         """
-        if self.is_chief:
-            weights = additions.Merged(self.named_weights())
-            save_preset(folder, self.config.without_lora(), weights, self.tokenizer, self.settings, **options)
-            if self.config.additions:
+        if self._is_chief:
+            weights = additions.Merged(self._named_weights())
+            save_preset(
+                folder, self.config._without_lora(), weights, self.tokenizer, self.settings, **options
+            )
+            if self.config._additions:
                 self.save_adapter(folder)
 
     def export(
@@ -138,30 +140,30 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
             filepath: Keras's name for `path`.
             **options: `max_length`, `num_beams` and `length_penalty`. The defaults are `model.decoding`.
         """
-        if self.is_chief:
+        if self._is_chief:
             source, says = (self.backbone, self.tokenizer, self.settings), verbose is None or verbose
             with on_host(self.distribute_strategy):
                 export_model(*source, filepath if path is None else path, format, quantize, options, says)
 
-    def load_preset(self, preset: storage.Path) -> None:
+    def _load_preset(self, preset: storage.Path) -> None:
         """Takes the weights of a preset of this model's shape. With LoRA, only those of its adapter file."""
         if self.config.lora_rank:
             saved = adapter_file.read(preset)
             saved.check_fits(self.config, self.tokenizer)
-            if not saved.has_base(self.named_weights()):
+            if not saved.has_base(self._named_weights()):
                 raise InputError(
                     f"The LoRA in {preset} was trained on other weights than this model's. Has the preset "
                     "that it started from been replaced?"
                 )
-            saved.load_into(self.named_weights())
+            saved.load_into(self._named_weights())
         else:
-            open_preset(preset).load_into(self.named_weights())
+            open_preset(preset).load_into(self._named_weights())
 
     @property
     def config(self) -> T5Config:
         return self.backbone.config
 
-    def named_weights(self) -> dict[str, keras.Variable]:
+    def _named_weights(self) -> dict[str, keras.Variable]:
         """Returns the weights under the names of `T5Config.weight_shapes`."""
         return self.backbone.named_weights()
 
@@ -184,10 +186,10 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
 
         All other ids stay. If the embedding has to grow, the optimizer starts anew.
         """
-        old = self.text_encoder().tokenizer
+        old = self._text_encoder().tokenizer
         new = old.with_tokens(tokens)
         if new.vocab_size > old.vocab_size:
-            if self.config.additions:
+            if self.config._additions:
                 raise InputError(_FROZEN_EMBEDDING)
             with self.distribute_strategy.scope():
                 if add_rows(self.backbone, old.vocab_size, new.vocab_size):

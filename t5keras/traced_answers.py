@@ -18,7 +18,7 @@ class TracedAnswers(Answers):
 
     backbone: Backbone
     distribute_strategy: Any
-    is_distributed: Any
+    _is_distributed: Any
 
     def _about_to_train(self) -> None:
         if isinstance(self._generator, handover.Handover):
@@ -35,7 +35,7 @@ class TracedAnswers(Answers):
         elif is_tpu(strategy):
             self._generator = self._scorer = HostCopy(self.backbone, num_tokens, strategy)
         else:
-            is_plain = isinstance(self.backbone, Backbone) and not self.is_distributed
+            is_plain = isinstance(self.backbone, Backbone) and not self._is_distributed
             self._generator = (
                 handover.Handover(self.backbone, num_tokens)
                 if is_plain and handover.suits(self.backbone)

@@ -25,7 +25,7 @@ class ReadsText:
             )
         self.tokenizer, self.settings = tokenizer, settings or Settings()
 
-    def text_encoder(self) -> TextEncoder:
+    def _text_encoder(self) -> TextEncoder:
         """Returns what turns a user's text into this model's ids."""
         if self.tokenizer is None:
             raise InputError(

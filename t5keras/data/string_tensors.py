@@ -67,7 +67,7 @@ class TensorEncoder:
         ids = tokenizer.encode_tf(texts).to_tensor()
 
         def note(rows: np.ndarray) -> None:
-            tokenizer.report_unknown([row.decode(errors="replace") for row in rows])
+            tokenizer._report_unknown([row.decode(errors="replace") for row in rows])
 
         with tf.control_dependencies(
             [_call_back(note, texts, tf.reduce_any(ids == tokenizer.unk_id, axis=1))]

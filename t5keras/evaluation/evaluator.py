@@ -111,7 +111,7 @@ def evaluate_texts(
     for index, target in enumerate(targets):
         if not isinstance(target, str):
             raise InputError(f"targets[{index}] is {target!r:.60}, not a string. Write labels as text.")
-    predictions, template = model.generate(inputs, **decoding), model.text_encoder().template
+    predictions, template = model.generate(inputs, **decoding), model._text_encoder().template
     given = inputs if template is None else map(template.render, inputs)
     return Result(
         {name: value for metric_fn in metric_fns for name, value in metric_fn(targets, predictions).items()},

@@ -83,7 +83,7 @@ class Checkpoints:
                 f"{self._stream.shard[1]}. With runtime.shard_sources, the number of workers must stay."
             )
         try:
-            self._model.load_preset(folder)
+            self._model._load_preset(folder)
             self._model.load_training_state(folder)
             position = os.path.join(folder, self._position) if marker["has_position"] else None
             self._stream.restore(position, marker["step"])

@@ -36,7 +36,7 @@ class FileFeed:
         return len(self.split.inputs)
 
     def examples(self, model: T5) -> tf.data.Dataset:
-        inputs, targets = map(ragged, model.text_encoder().pairs(*self.split))
+        inputs, targets = map(ragged, model._text_encoder().pairs(*self.split))
         order = tf.data.Dataset.range(self.num_examples).shuffle(self.num_examples, self.seed).repeat()
         return order.map(lambda index: {"inputs": inputs[index], "targets": targets[index]})
 
@@ -71,7 +71,7 @@ def batches(plan: Plan, feed: Feed, model: T5, shards: int = 1) -> tf.data.Datas
         rows = packed_rows(feed.examples(model), model.config, input_length, plan.lengths["target_length"])
         return rows.batch(size, drop_remainder=True).prefetch(2)
     settings = dataclasses.replace(model.settings, **plan.lengths)  # type: ignore[arg-type]
-    encoder = dataclasses.replace(model.text_encoder(), settings=settings)
+    encoder = dataclasses.replace(model._text_encoder(), settings=settings)
     batcher = Batcher(model.config, lambda: encoder, few_shapes=runtime.xla or runtime.on_tpu)
     if plan.train:  # This way an epoch is exactly one pass.
         return batcher.batches(batcher.read(*plan.train), size, plan.experiment.trainer.seed, repeat=True)

@@ -88,7 +88,7 @@ def outline(experiment: Experiment) -> tuple[T5Config, dict[str, int]]:
     preset = None if model.preset is None else open_preset(model.preset)
     config = preset.config if preset else T5Config()
     if model.vocabulary is not None:
-        config = config.sized_for(_vocabulary(model.vocabulary).vocab_size)
+        config = config._sized_for(_vocabulary(model.vocabulary).vocab_size)
     config = config.replace(**model.shape)
     saved = preset.settings if preset and model.load_weights and model.preset not in RELEASES else Settings()
     data = experiment.data
@@ -144,7 +144,7 @@ def _starting_point(model: Model, config: T5Config) -> tuple[Tokenizer, Settings
     preset = None if model.preset is None else open_preset(model.preset)
     tokenizer = None if model.vocabulary is None else _vocabulary(model.vocabulary)
     loaded = preset if model.load_weights else None
-    if loaded and (not config.can_start_from(loaded.config) or tokenizer not in (None, loaded.tokenizer)):
+    if loaded and (not config._can_start_from(loaded.config) or tokenizer not in (None, loaded.tokenizer)):
         raise InputError(
             f"The weights of {model.preset} do not fit another shape or vocabulary. "
             "Set model.load_weights to false to start from fresh ones."
@@ -172,7 +172,7 @@ def _check_method(experiment: Experiment, config: T5Config) -> None:
         "model.add_tokens": experiment.model.add_tokens,
         "trainer.gradual_unfreezing": experiment.trainer.gradual_unfreezing,
     }
-    for key in filter(others.get, others) if config.additions else ():
+    for key in filter(others.get, others) if config._additions else ():
         raise InputError(f"Adapters and LoRA do not go with {key}, which is for training all weights.")
 
 

@@ -73,7 +73,7 @@ class Supervisor(keras.callbacks.Callback):
         self.progress.update(step, float(logs["loss"]), tokens)
         validates = self._validates(step)
         saves = self._is_due(step, self._trainer.checkpoint_every) or bool(signal)
-        if (validates or saves) and not self.model.weights_are_finite():
+        if (validates or saves) and not self.model._weights_are_finite():
             self._diverged("The weights became nan or infinite", step)  # No loss has seen this update yet.
         if not validates and self._is_due(step, self._trainer.log_every):
             self._log(step, logs, validates)

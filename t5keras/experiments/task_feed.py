@@ -89,7 +89,7 @@ def _is_held_out(task: seqio.Task) -> bool:
 
 def _held_out_loss(model: T5, batch: features.Features) -> dict[str, float]:
     """`held_out_token_loss` leaves out sentinels and EOS, which are easy and would flatter a model."""
-    tokenizer, targets = model.text_encoder().tokenizer, np.asarray(batch["decoder_target_tokens"])
+    tokenizer, targets = model._text_encoder().tokenizer, np.asarray(batch["decoder_target_tokens"])
     easy = np.isin(targets, [tokenizer.eos_id, *map(tokenizer.sentinel_id, range(tokenizer.extra_ids))])
     weights = np.asarray(batch["decoder_loss_weights"])
     width = sum(

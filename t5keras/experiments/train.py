@@ -74,13 +74,13 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
         if start < steps:
             callbacks = [*filter(None, [supervisor.unfreezing]), supervisor]
             with deferred_signals(signals):
-                model.fit_iterator(stream, steps_per_epoch=steps - start, callbacks=callbacks, verbose=0)
+                model._fit_iterator(stream, steps_per_epoch=steps - start, callbacks=callbacks, verbose=0)
 
         step = max(start, steps)
         if workers.is_chief:
             if experiment.evaluation.keep_best and (best := validation.best(history.records)):
                 step = best.step
-                model.load_preset(best.folder)
+                model._load_preset(best.folder)
             model.save_to_preset(folder)
             model_folder.finish(folder)
     return Outcome(history.records, workers.of_chief(step), steps_per_epoch, max(signals, default=0))

@@ -98,7 +98,7 @@ class Validation:
         return {"val_loss": float(loss), **{f"val_{name}": value for name, value in result.metrics.items()}}
 
     def _count_tokens(self, split: Split) -> int:
-        return sum(map(len, self._model.text_encoder().targets(split.targets)))
+        return sum(map(len, self._model._text_encoder().targets(split.targets)))
 
 
 def best_record(records: Sequence[Record]) -> Record | None:

@@ -36,7 +36,7 @@ def check(
 ) -> None:
     def ask(examples: list[Text]) -> list[Answer]:
         model = LiteT5(folder)
-        encoder = model.text_encoder()
+        encoder = model._text_encoder()
         found = model._generator.search(encoder.inputs(examples), model.decoding, scores=True)
         return [Answer(encoder.tokenizer.decode(tokens), tokens, score) for tokens, score in found]
 

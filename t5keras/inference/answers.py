@@ -38,7 +38,7 @@ class Answers(ReadsText):
             **options: `max_length`, `num_beams`, `length_penalty`, `temperature`, `top_k` and `top_p`.
                 Those not given come from `model.decoding`.
         """
-        encoder = self.text_encoder()
+        encoder = self._text_encoder()
         examples, single = encoder.examples(inputs)
         ids = encoder.inputs(examples)
         outputs = self.generate_ids(ids, seed=seed, batch_size=batch_size, verbose=verbose, **options)
@@ -77,7 +77,7 @@ class Answers(ReadsText):
         self, inputs: Any, targets: Any, *, batch_size: int | None = None, verbose: int | str = "auto"
     ) -> Any:
         """Returns each target's summed log-likelihood, EOS included: an array, or a float for one pair."""
-        encoder = self.text_encoder()
+        encoder = self._text_encoder()
         examples, single = encoder.examples(inputs)
         scores = self._scorer.score(
             *encoder.pairs(examples, [targets] if single else targets), batch_size, verbose
@@ -93,7 +93,7 @@ class Answers(ReadsText):
         verbose: int | str = "auto",
     ) -> np.ndarray:
         """Returns the softmax of the labels' scores, `[inputs, labels]`, or `[labels]` for one input."""
-        encoder = self.text_encoder()
+        encoder = self._text_encoder()
         examples, single = encoder.examples(inputs)
         label_ids = encoder.labels(as_list(labels, "labels"))
         scores = self._scorer.score_each(encoder.inputs(examples), label_ids, batch_size, verbose)

@@ -30,10 +30,10 @@ class ShardedBackbone:
     """What training, scoring and decoding share. Weights hold nothing until they are drawn or loaded."""
 
     def __init__(self, config: T5Config, cores: Cores, dtype: tf.DType = tf.float32) -> None:
-        if config.additions:
+        if config._additions:
             raise InputError(
-                f"A mesh trains all weights, and has no {' or '.join(config.additions)}. Use T5 for adapters "
-                "and LoRA, or merge LoRA into the weights first."
+                f"A mesh trains all weights, and has no {' or '.join(config._additions)}. Use T5 for "
+                "adapters and LoRA, or merge LoRA into the weights first."
             )
         cores.layout.check(config)
         self.config, self.cores, self.dtype = config, cores, dtype

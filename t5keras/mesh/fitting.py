@@ -28,7 +28,7 @@ class MeshModel(Fitting):
     optimizer: Any
     train_function: Any
     test_function: Any
-    static_shapes = False  # Batches come packed to shapes of their own, and `Shapes` fixes those.
+    _static_shapes = False  # Batches come packed to shapes of their own, and `Shapes` fixes those.
 
     def __init__(self, backbone: ShardedBackbone, micro_batches: int, seed: int, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -66,7 +66,7 @@ class MeshModel(Fitting):
         super().compile(optimizer, loss, steps_per_execution=steps, jit_compile=False)
         self._trainer.configure(optimizer, Objective(loss.z_loss, loss.label_smoothing))
 
-    def fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
+    def _fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
         """Runs Keras's `fit` on an iterator of global batches that the caller keeps, to save its position."""
         self.make_train_function()
         steps = self.train_function

@@ -14,7 +14,7 @@ def add_rows(backbone: Backbone, old_size: int, new_size: int) -> bool:
     """
     grows = new_size > backbone.config.vocab_size
     if grows:
-        config = backbone.config.sized_for(new_size)
+        config = backbone.config._sized_for(new_size)
         backbone.config = backbone.embedding.config = config
     size, random = backbone.config.vocab_size, np.random.default_rng(old_size)
 

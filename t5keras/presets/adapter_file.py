@@ -38,8 +38,8 @@ class AdapterFile(NamedTuple):
                 f"{self.path} was trained with the added tokens {self.added_tokens}, and this model has "
                 f"{list(tokenizer.added_tokens)}. Load it into the preset that it started from."
             )
-        added = self.config.additions
-        same = all(config.additions.get(key, value) == value for key, value in added.items())
+        added = self.config._additions
+        same = all(config._additions.get(key, value) == value for key, value in added.items())
         if not same or config.replace(**added).weight_shapes() != self.config.weight_shapes():
             ours, theirs = dataclasses.asdict(config), dataclasses.asdict(self.config)
             key = next(key for key in ours if key != "dropout_rate" and ours[key] not in (None, theirs[key]))
@@ -54,7 +54,7 @@ class AdapterFile(NamedTuple):
         return np.allclose(self.entries[_SAMPLE].read(), _sample(self.config, variables), close, 1e-9)
 
     def load_into(self, variables: Mapping[str, Any]) -> None:
-        for name in filter(self.config.trains, variables):
+        for name in filter(self.config._trains, variables):
             variables[name].assign(self.entries[name].read())
 
 
@@ -65,12 +65,12 @@ def write(
     tokenizer: Tokenizer | None,
     settings: Settings,
 ) -> None:
-    if not config.additions:
+    if not config._additions:
         raise InputError("This model has neither adapters nor LoRA. Save it whole, with save_to_preset.")
-    if any(variable.trainable and not config.trains(name) for name, variable in variables.items()):
+    if any(variable.trainable and not config._trains(name) for name, variable in variables.items()):
         message = "The base model's weights are trainable, and an adapter file leaves out what they learn."
         warnings.warn(message, DataWarning, stacklevel=3)
-    tensors = {name: variables[name] for name in variables if config.trains(name)}
+    tensors = {name: variables[name] for name in variables if config._trains(name)}
     tensors[_SAMPLE] = _sample(config, variables)
     about = {
         "format_version": FORMAT_VERSION,
@@ -101,7 +101,7 @@ def read(path: storage.Path) -> AdapterFile:
             raise InputError(f"{path} is in format {about['format_version']}. Upgrade t5keras to load it.")
         config, settings = T5Config(**about["config"]), Settings.from_dict(about["settings"])
         added_tokens = list(about["added_tokens"])
-        shapes = {name: shape for name, shape in config.weight_shapes().items() if config.trains(name)}
+        shapes = {name: shape for name, shape in config.weight_shapes().items() if config._trains(name)}
         check_variables(entries, {**shapes, _SAMPLE: entries[_SAMPLE].shape})
     except InputError:
         raise

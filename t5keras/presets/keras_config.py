@@ -27,14 +27,14 @@ def to_config(model: Any) -> dict[str, Any]:
         "settings": model.settings.to_dict(),
         "name": model.name,
         "trainable": model.trainable,
-        "frozen": [name for name, weight in model.named_weights().items() if not weight.trainable],
+        "frozen": [name for name, weight in model._named_weights().items() if not weight.trainable],
         "dtype": model.dtype_policy.name,
     }
 
 
 def from_config(cls: Any, config: dict[str, Any]) -> Any:
     model = cls(**_arguments({name: value for name, value in config.items() if name != "frozen"}))
-    for name, weight in model.named_weights().items():
+    for name, weight in model._named_weights().items():
         weight.trainable = name not in config["frozen"]
     return model
 

@@ -11,7 +11,7 @@ _PRIVATE_USE = 0x100000  # A plane of Unicode that normalization leaves alone.
 
 def describe(tokenizer: Tokenizer) -> dict[str, dict[str, Any]]:
     """Returns the contents of `tokenizer.json` and `tokenizer_config.json`."""
-    proto = pieces.ModelProto.FromString(tokenizer.extended_model)
+    proto = pieces.ModelProto.FromString(tokenizer._extended_model)
     vocabulary = [[piece.piece, piece.score] for piece in proto.pieces]
     sentinels = {tokenizer.sentinel_id(i): pieces.sentinel(i) for i in range(tokenizer.extra_ids)}
     for number, token in sentinels.items():

@@ -42,6 +42,7 @@ class Tokenizer:
         self._model = model
         self._extra_ids = whole_number("extra_ids", extra_ids, 0, _MOST_SENTINELS)
         self._added_tokens = tuple(_strings(added_tokens, "token"))
+        # The model with the sentinels and the added tokens as pieces.
         self._extended_model = pieces.extend(model, self._extra_ids, self._added_tokens)
         self._processor = pieces.load(self._extended_model)
         # Spaces go around each sentinel before encoding, as its piece starts with one.
@@ -76,11 +77,6 @@ class Tokenizer:
         return self._model
 
     @property
-    def extended_model(self) -> bytes:
-        """The SentencePiece model with the sentinels and the added tokens as pieces."""
-        return self._extended_model
-
-    @property
     def extra_ids(self) -> int:
         return self._extra_ids
 
@@ -93,7 +89,7 @@ class Tokenizer:
         return int(self._processor.get_piece_size())
 
     @functools.cached_property
-    def fingerprint(self) -> str:
+    def _fingerprint(self) -> str:
         """A hash of the content, the same in every process."""
         additions = json.dumps([self._extra_ids, self._added_tokens]).encode()
         return hashlib.sha256(additions + self._model).hexdigest()
@@ -153,7 +149,7 @@ class Tokenizer:
         texts = self._prepare([texts] if isinstance(texts, str) else texts)
         return self._unknown(texts, self._processor.encode(texts))
 
-    def report_unknown(self, texts: Iterable[str]) -> None:
+    def _report_unknown(self, texts: Iterable[str]) -> None:
         """Warns of the characters that become `<unk>`, and of lost line breaks, as `encode` does."""
         texts = self._prepare([texts] if isinstance(texts, str) else texts)
         self._warn(texts, self._processor.encode(texts))
@@ -195,17 +191,17 @@ class Tokenizer:
         return kept
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Tokenizer) and self.fingerprint == other.fingerprint
+        return isinstance(other, Tokenizer) and self._fingerprint == other._fingerprint
 
     def __hash__(self) -> int:
-        return int(self.fingerprint[:15], 16)
+        return int(self._fingerprint[:15], 16)
 
     def __reduce__(self) -> tuple[Any, ...]:
         options: dict[str, Any] = {"extra_ids": self._extra_ids, "added_tokens": self._added_tokens}
         return functools.partial(Tokenizer, **options), (self._model,)
 
     def __repr__(self) -> str:
-        return f"<Tokenizer of {self.vocab_size} tokens, {self.fingerprint[:8]}>"
+        return f"<Tokenizer of {self.vocab_size} tokens, {self._fingerprint[:8]}>"
 
 
 def read_tokenizer(source: hub.Source) -> Tokenizer | None:

@@ -18,7 +18,7 @@ class Adapting(ReadsText):
 
     backbone: Backbone
     distribute_strategy: Any
-    is_chief: Any
+    _is_chief: Any
     _weights_changed: Any
 
     def add_adapters(self, size: int) -> None:
@@ -42,7 +42,7 @@ class Adapting(ReadsText):
 
     def save_adapter(self, path: storage.Path) -> None:
         """Writes what adapters or LoRA trained, with the template and the settings, as one small file."""
-        if self.is_chief:
+        if self._is_chief:
             adapter_file.write(
                 path, self.backbone.config, self.backbone.named_weights(), self.tokenizer, self.settings
             )
@@ -59,7 +59,7 @@ class Adapting(ReadsText):
                 stacklevel=2,
             )
         if lacking := {
-            key: value for key, value in saved.config.additions.items() if key not in config.additions
+            key: value for key, value in saved.config._additions.items() if key not in config._additions
         }:
             self._extend(**lacking)
         saved.load_into(self.backbone.named_weights())

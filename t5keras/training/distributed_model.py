@@ -36,20 +36,20 @@ class DistributedModel(keras.Model):
         return self._distribute_strategy or tf.distribute.get_strategy()
 
     @property
-    def is_distributed(self) -> bool:
+    def _is_distributed(self) -> bool:
         return self._distribute_strategy is not None
 
     @property
-    def is_chief(self) -> bool:
+    def _is_chief(self) -> bool:
         return Workers(self.distribute_strategy).is_chief
 
     @property
-    def static_shapes(self) -> bool:
+    def _static_shapes(self) -> bool:
         """Whether the steps go to a compiler, which starts over at every new shape."""
         return bool(self.jit_compile) or is_tpu(self.distribute_strategy)
 
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
-        if not self.is_chief and isinstance(kwargs.get("callbacks"), list):
+        if not self._is_chief and isinstance(kwargs.get("callbacks"), list):
             kwargs["callbacks"] = list(_leaving_files_alone(kwargs["callbacks"]))
         held_out = self._whole_batches(kwargs.pop("validation_data", None))
         return super().fit(*map(self._whole_batches, args), validation_data=held_out, **kwargs)
@@ -68,7 +68,7 @@ class DistributedModel(keras.Model):
     @contextlib.contextmanager
     def _path_for_this_worker(self, path: Any) -> Iterator[Any]:
         """Every worker has to save, as reading a metric waits for them all. Only the chief's file stays."""
-        if self.is_chief:
+        if self._is_chief:
             yield path
         else:
             with tempfile.TemporaryDirectory() as folder:
@@ -78,7 +78,11 @@ class DistributedModel(keras.Model):
         """Returns an optimizer or a metric, made anew if it was made outside the strategy's scope."""
         variables = getattr(part, "variables", None)
         extended = self.distribute_strategy.extended
-        if not self.is_distributed or not variables or extended.variable_created_in_scope(variables[0].value):
+        if (
+            not self._is_distributed
+            or not variables
+            or extended.variable_created_in_scope(variables[0].value)
+        ):
             return part
         if isinstance(part, keras.Optimizer) and part.built:
             raise InputError("This optimizer has trained outside the model's strategy. Pass a new one.")
@@ -95,9 +99,9 @@ class DistributedModel(keras.Model):
 
     def _whole_batches(self, dataset: Any) -> Any:
         needs_tensorflow("Training or evaluating")
-        if not self.is_distributed and tf.distribute.has_strategy():
+        if not self._is_distributed and tf.distribute.has_strategy():
             raise InputError("This model was made outside of strategy.scope(). Make or load it in there.")
-        if not self.is_distributed or not isinstance(dataset, tf.data.Dataset):
+        if not self._is_distributed or not isinstance(dataset, tf.data.Dataset):
             return dataset
         workers = Workers(self.distribute_strategy)
         if len(set(counts := workers.gather([int(dataset.cardinality())]).tolist())) > 1:

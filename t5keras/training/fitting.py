@@ -41,7 +41,7 @@ class Fitting(ReadsText, keras.Model):
         """
         if kwargs.pop("class_weight", None) is not None:
             raise InputError("T5's targets are text, not classes. Weigh examples with sample_weight instead.")
-        batcher = Batcher(self.config, self.text_encoder, few_shapes=self.static_shapes)
+        batcher = Batcher(self.config, self._text_encoder, few_shapes=self._static_shapes)
         seed = random.getrandbits(31) if shuffle else None  # Follows `keras.utils.set_random_seed`.
         repeat = kwargs.get("steps_per_epoch") is not None
         with cuts.collect(), on_host(self.distribute_strategy):
@@ -87,7 +87,7 @@ class Fitting(ReadsText, keras.Model):
         """Keras's `evaluate`, on all that `fit` takes. Returns the loss and the token accuracy."""
         if kwargs.get("_use_cached_eval_dataset"):  # Keras's `fit` is calling, with batches that are ready.
             return super().evaluate(x, verbose=verbose, **kwargs)
-        batcher = Batcher(self.config, self.text_encoder, few_shapes=self.static_shapes)
+        batcher = Batcher(self.config, self._text_encoder, few_shapes=self._static_shapes)
         with on_host(self.distribute_strategy):
             batches = batcher.batches(batcher.read(self._examples_of(x), y, sample_weight), batch_size)
         logs = super().evaluate(batches, verbose=verbose, **kwargs)
@@ -113,7 +113,7 @@ class Fitting(ReadsText, keras.Model):
             return x
         from t5keras import registry
 
-        task = registry.get_task(x, self.text_encoder().tokenizer)
+        task = registry.get_task(x, self._text_encoder().tokenizer)
         options: dict[str, Any] = {
             "input_length": self.input_length,
             "target_length": self.target_length,

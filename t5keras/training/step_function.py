@@ -47,7 +47,7 @@ class StepFunction:
         taken = itertools.islice(
             iter(lambda: self._next(iterator, is_shard), None), self._model.steps_per_execution
         )
-        if self._model.static_shapes and not _is_distributed(getattr(iterator, "element_spec", None)):
+        if self._model._static_shapes and not _is_distributed(getattr(iterator, "element_spec", None)):
             if batches := list(taken):
                 logs = self._run_in_a_loop(batches, is_shard)
         else:
@@ -91,7 +91,7 @@ class StepFunction:
         step = self._step
         if _is_distributed(batch) and _has_open_shape(batch):
             step = self._step_of_any_size
-        elif self._model.is_distributed and not _is_distributed(batch):
+        elif self._model._is_distributed and not _is_distributed(batch):
             count = self._strategy.num_replicas_in_sync // (self._workers.count if is_shard else 1)
             parts = features.split_rows(features.of_step(batch), count)
             batch = self._strategy.experimental_distribute_values_from_function(

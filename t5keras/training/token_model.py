@@ -107,9 +107,9 @@ class TokenModel(DistributedModel):
         try:
             return super().fit(*args, **kwargs)
         finally:
-            self.pause([])
+            self._pause([])
 
-    def fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
+    def _fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
         """Runs Keras's `fit` on an iterator of batches that the caller keeps, to save its position."""
         self.make_train_function()
         steps = self.train_function
@@ -127,7 +127,7 @@ class TokenModel(DistributedModel):
         state = self._training_state()
         state.read(os.path.join(folder, "state"), self._checkpoint_options()).assert_consumed()
 
-    def weights_are_finite(self) -> bool:
+    def _weights_are_finite(self) -> bool:
         return all(tf.reduce_all(tf.math.is_finite(weight)) for weight in self.trainable_weights)
 
     def _training_state(self) -> tf.train.Checkpoint:
@@ -140,7 +140,7 @@ class TokenModel(DistributedModel):
         host = "/job:localhost" if is_tpu(self.distribute_strategy) else None
         return tf.train.CheckpointOptions(experimental_io_device=host)
 
-    def pause(self, weights: Sequence[keras.Variable]) -> None:
+    def _pause(self, weights: Sequence[keras.Variable]) -> None:
         """Leaves these out until `fit` ends. They stay trainable, and so keep their optimizer state."""
         if (paused := frozenset(map(id, weights))) != self._paused:
             self._paused = paused
@@ -190,7 +190,7 @@ class TokenModel(DistributedModel):
     def _gradients_in_parts(self, batch: features.Features, tokens: Tensor) -> list[Tensor]:
         if self.micro_batches == 1:
             gradients = self._gradients(batch, tokens)
-            return [*map(tf.convert_to_tensor, gradients)] if self.is_distributed else gradients
+            return [*map(tf.convert_to_tensor, gradients)] if self._is_distributed else gradients
         parts = features.split_rows(batch, self.micro_batches)
 
         def add_next(index: Tensor, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:

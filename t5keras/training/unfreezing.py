@@ -31,7 +31,7 @@ class GradualUnfreezing(keras.callbacks.Callback):
         self._episode = 0
 
     def on_train_begin(self, logs: Any = None) -> None:
-        if not hasattr(self.model, "pause") or self.model.config.additions:
+        if not hasattr(self.model, "_pause") or self.model.config._additions:
             raise InputError("Gradual unfreezing needs a T5 without adapters or LoRA, and not on a mesh.")
         if self.steps is None and not self.params.get("steps"):
             raise InputError("The length of this data is unknown. Give GradualUnfreezing its steps.")
@@ -48,8 +48,8 @@ class GradualUnfreezing(keras.callbacks.Callback):
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         episode = self._episode_of(self._step() - (self._start or 0))
         if episode != self._episode:
-            self._episode, weights = episode, self.model.named_weights()
-            self.model.pause(
+            self._episode, weights = episode, self.model.backbone.named_weights()
+            self.model._pause(
                 [weights[name] for name in weights if first_episode(self.model.config, name) > episode]
             )
 

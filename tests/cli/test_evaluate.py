@@ -20,11 +20,11 @@ class Loadable(Scripted):
         self.loads += 1
         return self
 
-    def text_encoder(self):
+    def _text_encoder(self):
         return TextEncoder(self.tokenizer, Settings(template=self.template and self.template.text))
 
     def generate(self, inputs, **options):
-        return self.tokenizer.decode_batch(self.generate_ids(self.text_encoder().inputs(inputs), **options))
+        return self.tokenizer.decode_batch(self.generate_ids(self._text_encoder().inputs(inputs), **options))
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def test_it_follows_enough_work_and_gives_the_same_answers(model, in_tensorflow,
 def test_a_changed_weight_takes_effect_at_once(model, in_tensorflow, name):
     before = [model.generate_ids(INPUTS) for _ in range(2)][-1]
     assert model._generator._runner is not None
-    weight = model.named_weights()[name]
+    weight = model.backbone.named_weights()[name]
     # Its rows only change places, or its signs flip.
     weight.value.assign(np.roll(weight.numpy(), 1, axis=0) if weight.ndim == 2 else -weight.numpy())
     assert model.generate_ids(INPUTS) == in_tensorflow() != before

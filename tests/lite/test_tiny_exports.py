@@ -33,7 +33,7 @@ def fine_tuned(**changes):
     random = np.random.default_rng(0)
     for weight in model.trainable_weights:  # Adapters and LoRA start out without an effect.
         weight.assign_add(random.normal(0, 0.3, weight.shape))
-    kernel = model.named_weights()["output/kernel"]
+    kernel = model.backbone.named_weights()["output/kernel"]
     kernel.assign(kernel.numpy() * np.where(np.arange(kernel.shape[0]) < 12, 10, 0.1)[:, None])
     model.template, model.input_length = "echo: {text}", 24
     model.decoding = model.decoding.replace(max_length=40)
@@ -45,7 +45,7 @@ def exports(tmp_path_factory):
     made = {}
     for kind, changes in KINDS.items():
         model, folder = fine_tuned(**changes), tmp_path_factory.mktemp(kind)
-        if not model.config.additions:
+        if not model.config._additions:
             model.add_tokens(["{", "}"])
         model.export(folder, format="litert")
         made[kind] = model, LiteT5(folder, threads=1), folder
@@ -64,7 +64,7 @@ def folder(exports, tmp_path):
 
 def test_greedy_text_is_the_sources_in_a_batch_and_alone(pair):
     model, lite = pair
-    inputs = model.text_encoder().inputs(TEXTS)
+    inputs = model._text_encoder().inputs(TEXTS)
     expected = model.generate_ids(inputs)
     assert len(set(map(len, expected))) > 1  # So rows leave the batch.
     assert lite.generate_ids(inputs) == expected
@@ -74,7 +74,7 @@ def test_greedy_text_is_the_sources_in_a_batch_and_alone(pair):
 
 @pytest.mark.parametrize(("length_penalty", "max_length"), [(0.0, 40), (2.5, 40), (0.6, 2)])
 def test_beam_search_is_the_twin_of_the_sources(pair, length_penalty, max_length):
-    inputs = pair[0].text_encoder().inputs(TEXTS)
+    inputs = pair[0]._text_encoder().inputs(TEXTS)
     options = {"num_beams": 3, "length_penalty": length_penalty, "max_length": max_length}
     ours, theirs = (model.generate_ids(inputs, **options) for model in pair)
     assert ours == theirs
@@ -136,7 +136,7 @@ def test_it_holds_only_litert_ops_that_every_phone_has(exports):
 
 def test_int8_has_a_scale_for_each_token_and_stores_a_tied_embedding_once(tmp_path):
     model = tiny.text_model(architecture="language_model", d_model=128)
-    table = model.named_weights()["embedding/table"]
+    table = model.backbone.named_weights()["embedding/table"]
     table.assign(table.numpy() * np.where(np.arange(32128) == 32127, 1000, 1)[:, None])  # A spare row.
     model.export(tmp_path, format="litert", quantize="int8", max_length=4)
     scores = [each.score(TEXTS[:2], ["Yes, it is.", "No"]) for each in (LiteT5(tmp_path), model)]
@@ -147,7 +147,7 @@ def test_int8_has_a_scale_for_each_token_and_stores_a_tied_embedding_once(tmp_pa
 @pytest.mark.parametrize("changes", [{"architecture": "shared"}, {"tie_embeddings": False}])
 def test_balancing_for_int8_changes_no_probability(changes):
     model = tiny.model(**changes)
-    model.named_weights()["decoder/final_norm/scale"].assign(
+    model.backbone.named_weights()["decoder/final_norm/scale"].assign(
         np.linspace(-3, 3, 16) ** 3 * (np.arange(16) > 0)
     )
     batch = tiny.batch(model.config, tiny.sequences([5]), tiny.sequences([4]))
@@ -159,7 +159,7 @@ def test_balancing_for_int8_changes_no_probability(changes):
 
 def test_the_check_fails_an_export_with_one_wrong_kernel(exports, folder):
     model = exports["flan"][0]
-    kernel = model.named_weights()["decoder/block_1/feed_forward/output/kernel"].numpy()
+    kernel = model.backbone.named_weights()["decoder/block_1/feed_forward/output/kernel"].numpy()
     content = (folder / "model.tflite").read_bytes()
     assert content.count(kernel.tobytes()) == 1
     (folder / "model.tflite").write_bytes(content.replace(kernel.tobytes(), (-kernel).tobytes()))

@@ -21,11 +21,11 @@ OPTIONS = {(2, 2): {"max_length": 16}, (1, 4): {"max_length": 16, "num_beams": 4
 @pytest.fixture(scope="module")
 def expected():
     model = T5.from_preset("t5-small", dropout_rate=0.0)
-    batch = tiny.batch(model.config, *model.text_encoder().pairs(INPUTS, GERMAN))
+    batch = tiny.batch(model.config, *model._text_encoder().pairs(INPUTS, GERMAN))
     with tf.GradientTape() as tape:
         logits = model(batch)
         loss = model.compute_loss(batch, y_pred=logits)
-    gradients = tape.gradient(loss, model.named_weights())
+    gradients = tape.gradient(loss, model.backbone.named_weights())
     texts = {mesh: model.generate(INPUTS, **options) for mesh, options in OPTIONS.items()}
     return types.SimpleNamespace(
         batch=batch, logits=logits, loss=float(loss), gradients=gradients, texts=texts
@@ -50,7 +50,7 @@ def test_logits_translations_and_gradients_match_and_a_fine_tuned_model_loads(me
     if mesh != (2, 2):
         return
 
-    model.load_preset("t5-small")
+    model._load_preset("t5-small")
     model.compile(Adafactor(3e-3))
     task = stand_ins.task(pairs=list(zip(INPUTS, GERMAN, strict=True)), metric_fns=[metrics.accuracy])
     evaluation = TaskEvaluation(task, every_steps=100, **OPTIONS[mesh])

@@ -73,7 +73,7 @@ def test_the_callers_iterator_gives_as_many_batches_as_are_due_at_each_call(run)
 
     batches = iter([batch] * 7)
     callback = keras.callbacks.LambdaCallback(on_train_batch_begin=before, on_train_batch_end=after)
-    model.fit_iterator(batches, steps_per_epoch=3, callbacks=[callback], verbose=0)
+    model._fit_iterator(batches, steps_per_epoch=3, callbacks=[callback], verbose=0)
     model.steps_per_execution = 1
     assert taken == [1, 3, 6] and len(list(batches)) == 1
 
@@ -135,9 +135,9 @@ def test_a_core_holds_its_slices_and_nothing_more():
     }
     table = model.named_weights()["embedding/table"]
     assert [part.device[-5:] for part in table.slices] == ["CPU:0", "CPU:1", "CPU:2", "CPU:3"]
-    assert not model.optimizer.built and model.weights_are_finite()
+    assert not model.optimizer.built and model._weights_are_finite()
     table.assign(np.where(np.arange(256)[:, None] == 200, np.inf, table.numpy()))
-    assert not model.weights_are_finite()
+    assert not model._weights_are_finite()
 
 
 def test_bfloat16_takes_nearly_the_same_steps(run):

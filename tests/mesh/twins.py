@@ -29,12 +29,13 @@ def compiled(model, rate=0.01, **settings):
 def twin_of(model, batch, parts, **options):
     twin = MeshT5(model.config, model.tokenizer, mesh={"batch": batch, "model": parts}, **options)
     for name, weight in twin.named_weights().items():
-        weight.assign(model.named_weights()[name].numpy())
+        weight.assign(model.backbone.named_weights()[name].numpy())
     return twin
 
 
 def weights(model):
-    return {name: weight.numpy() for name, weight in model.named_weights().items()}
+    named = (model if isinstance(model, MeshT5) else model.backbone).named_weights()
+    return {name: weight.numpy() for name, weight in named.items()}
 
 
 def assert_close(ours, theirs, atol):

@@ -23,7 +23,7 @@ METHODS = {
 
 
 def values(model):
-    return {name: weight.numpy() for name, weight in model.named_weights().items()}
+    return {name: weight.numpy() for name, weight in model.backbone.named_weights().items()}
 
 
 def changed(model, before):
@@ -54,8 +54,8 @@ def test_only_the_methods_weights_change_and_have_optimizer_state(tuned):
     # Two blocks, of 16 wide, with 3 attentions of 8 wide and 5 norms between them, and 2 closing norms.
     expected = 2 * 2 * 16 * 3 + 7 * 16 if method == "adapters" else 3 * 2 * 2 * (16 + 8)
     assert count(model.trainable_weights) == expected
-    assert count(model.named_weights()[name] for name in changed(model, before)) == expected
-    assert changed(model, before) == {name for name in before if model.config.trains(name)}
+    assert count(model.backbone.named_weights()[name] for name in changed(model, before)) == expected
+    assert changed(model, before) == {name for name in before if model.config._trains(name)}
     assert count(model.optimizer.variables) == expected + 2  # The step and the rate.
     assert {name: value.shape for name, value in before.items()} == model.config.weight_shapes()
 
@@ -85,7 +85,7 @@ def test_the_small_file_the_preset_and_the_keras_file_give_the_same_model(tuned,
         with pytest.warns(DataWarning, match="merged in already"):
             preset.load_adapter(tmp_path / "preset")
         with pytest.raises(InputError, match="been replaced"):
-            preset.load_preset(tmp_path / "preset")
+            preset._load_preset(tmp_path / "preset")
         base.merge_lora()
         assert count(base.trainable_weights) == base.count_params() == tiny.config().num_parameters
         np.testing.assert_allclose(base(BATCH), model(BATCH), atol=1e-5)
@@ -129,7 +129,7 @@ def test_an_ensemble_follows_a_model_that_takes_an_adapter(tuned, tmp_path):
 def test_trainable_counts_follow_the_formulas_at_base_size():
     def trainable(**method):
         config = T5Config.from_preset("t5-base").replace(**method)
-        return sum(np.prod(shape) for name, shape in config.weight_shapes().items() if config.trains(name))
+        return sum(np.prod(shape) for name, shape in config.weight_shapes().items() if config._trains(name))
 
     assert trainable(adapter_size=32) == 24 * 2 * 768 * 32 + (12 * 2 + 12 * 3 + 2) * 768
     assert trainable(lora_rank=8) == 36 * 2 * 8 * (768 + 768)

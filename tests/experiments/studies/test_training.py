@@ -19,7 +19,7 @@ def embeddings(monkeypatch):
 
     def make(*args):
         model = make_model(*args)
-        made.append(weakref.ref(model.named_weights()["embedding/table"].value))
+        made.append(weakref.ref(model.backbone.named_weights()["embedding/table"].value))
         return model
 
     monkeypatch.setattr(training, "make_model", make)
