@@ -66,16 +66,6 @@ class MeshModel(Fitting):
         super().compile(optimizer, loss, steps_per_execution=steps, jit_compile=False)
         self._trainer.configure(optimizer, Objective(loss.z_loss, loss.label_smoothing))
 
-    def _fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
-        """Runs Keras's `fit` on an iterator of global batches that the caller keeps, to save its position."""
-        self.make_train_function()
-        steps = self.train_function
-        steps.iterator = iterator
-        try:
-            return keras.Model.fit(self, tf.data.Dataset.from_tensors([0]).repeat(), shuffle=False, **kwargs)
-        finally:
-            steps.iterator = None
-
     def make_train_function(self, force: bool = False) -> None:
         if not self.trainable:
             raise InputError(

@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from t5keras.data import features
 from t5keras.data.batches import Batcher, InMemory, validation_parts
@@ -104,6 +105,16 @@ class Fitting(ReadsText, keras.Model):
         if spec is not x and next(iter(spec.values())).shape.rank == 1:
             x = x.padded_batch(batch_size or 32)
         return super().predict(x, batch_size=batch_size, verbose=verbose, **kwargs)
+
+    def _fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
+        """Runs Keras's `fit` on an iterator of global batches that the caller keeps, to save its position."""
+        self.make_train_function()
+        steps = self.train_function
+        steps.iterator = iterator
+        try:
+            return super().fit(tf.data.Dataset.from_tensors([0]).repeat(), shuffle=False, **kwargs)
+        finally:
+            steps.iterator = None
 
     def _examples_of(
         self, x: Any, split: str | None = None, seed: int | None = None, repeat: bool = False

@@ -109,16 +109,6 @@ class TokenModel(DistributedModel):
         finally:
             self._pause([])
 
-    def _fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
-        """Runs Keras's `fit` on an iterator of batches that the caller keeps, to save its position."""
-        self.make_train_function()
-        steps = self.train_function
-        steps.iterator = iterator
-        try:
-            return TokenModel.fit(self, tf.data.Dataset.from_tensors([0]).repeat(), shuffle=False, **kwargs)
-        finally:
-            steps.iterator = None
-
     def save_training_state(self, folder: str) -> None:
         """Writes what decides the next update besides the weights: the optimizer's and dropout's state."""
         self._training_state().write(os.path.join(folder, "state"), self._checkpoint_options())

@@ -53,7 +53,7 @@ class GradualUnfreezing(keras.callbacks.Callback):
                 [weights[name] for name in weights if first_episode(self.model.config, name) > episode]
             )
 
-    def steps_left_in_episode(self, step: int) -> int | None:
+    def _steps_left_in_episode(self, step: int) -> int | None:
         """Returns None in the last one, which has no end."""
         episode = self._episode_of(step)
         return None if episode == self._episodes else -(-episode * self._steps // self._episodes) - step
