@@ -11,9 +11,8 @@ from t5keras.lite.files import DECODE, ENCODE, part_names
 from t5keras.standard_error import dropping_lines
 
 _MOST_THREADS = 8
-_ROOM = (
-    16  # Entries that the cache grows by. Every step reads all of it, and every new shape is planned anew.
-)
+# Entries that the cache grows by. Every step reads all of it, and every new shape is planned anew.
+_ROOM = 16
 
 
 class Network:
