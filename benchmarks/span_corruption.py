@@ -35,9 +35,8 @@ def pipeline(folder: pathlib.Path) -> Callable[[int], int]:
     """Returns a function that reads at least so many tokens of raw text, and returns how many it read."""
     from t5keras import T5Config, registry
     from t5keras.data.rows import packed_rows
-    from t5keras.registry.text_task import text_task
 
-    task = text_task(folder / "*.txt.gz", "span_corruption")
+    task = registry.text_task(folder / "*.txt.gz", "span_corruption")
     examples = registry.training_examples(
         task, input_length=INPUT_LENGTH, target_length=TARGET_LENGTH, seed=0
     )

@@ -10,8 +10,11 @@ import seqio
 from t5keras.errors import InputError
 from t5keras.metrics import accuracy, bleu
 from t5keras.postprocessors import string_label_to_class_id
-from t5keras.preprocessors import classify, translate, translation_prefix
+from t5keras.preprocessors import classify, translate
+from t5keras.preprocessors.generation import translation_prefix
 from t5keras.registry import add_task
+
+__all__ = ["register_classification", "register_translation"]
 
 
 def register_classification(

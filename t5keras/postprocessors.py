@@ -25,6 +25,8 @@ __all__ = [
     "wsc_simple",
 ]
 
+UNLABELLED = "<unk>"  # The target of an example whose answer is kept secret.
+
 _Example = Mapping[str, Any] | None
 
 # The words that the paper's WSC scores leave out of a noun phrase.

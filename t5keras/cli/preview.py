@@ -81,12 +81,12 @@ def _text_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]
 
     from t5keras import registry
     from t5keras.registry.faults import explained
-    from t5keras.registry.text_task import text_task
     from t5keras.registry.vocabulary import DEFAULT_PRESET
     from t5keras.text.tokenizer import Tokenizer
 
     split = args.split or "train"
-    task = text_task(args.text, args.objective, validation_fraction=None if args.split else 0, **options)
+    held_out = None if args.split else 0
+    task = registry.text_task(args.text, args.objective, validation_fraction=held_out, **options)
     tokenizer = Tokenizer.from_preset(args.model or DEFAULT_PRESET)
     examples = registry.training_examples(
         registry.get_task(task, tokenizer),
@@ -104,9 +104,10 @@ def _text_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]
 
 def _task_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]:
     from t5keras import registry
+    from t5keras.registry.reading import default_split
 
     apply_task_options(args)
-    split = registry.default_split(args.task) if args.split is None else args.split
+    split = default_split(args.task) if args.split is None else args.split
     return ((pair["inputs"], pair["targets"]) for pair in registry.text_examples(args.task, split))
 
 

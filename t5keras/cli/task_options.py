@@ -27,8 +27,9 @@ def add_import_option(parser: argparse._ActionsContainer) -> None:
 
 def apply_task_options(args: argparse.Namespace) -> None:
     """Points the tasks at --data-dir, and registers ours, the installed plug-ins' and those of --import."""
-    import t5keras
+    from t5keras.registry.loading import load_tasks
+    from t5keras.sources.data_dir import set_data_dir
 
     if getattr(args, "data_dir", None) is not None:
-        t5keras.set_data_dir(args.data_dir)
-    t5keras.registry.load_tasks(args.imports)
+        set_data_dir(args.data_dir)
+    load_tasks(args.imports)

@@ -18,15 +18,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import seqio
 
-    from t5keras import registry
+    from t5keras.registry.mixture import member_names
+    from t5keras.registry.registration import prefix_of
 
     apply_task_options(args)
     tasks = {
-        name: {"prefix": registry.prefix_of(name), "metrics": _metrics(seqio.TaskRegistry.get(name))}
+        name: {"prefix": prefix_of(name), "metrics": _metrics(seqio.TaskRegistry.get(name))}
         for name in sorted(seqio.TaskRegistry.names())
     }
     mixtures = {
-        name: list(registry.member_names(seqio.MixtureRegistry.get(name)))
+        name: list(member_names(seqio.MixtureRegistry.get(name)))
         for name in sorted(seqio.MixtureRegistry.names())
     }
     if args.json:
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _metrics(task: Any) -> list[str]:
-    from t5keras.metrics import names_of
+    from t5keras.metrics.contract import names_of
 
     # seqio lists the task's own metric objects first, and then a wrapper for each function.
     objects = task.metric_objs[: len(task.metric_objs) - len(task.metric_fns)]

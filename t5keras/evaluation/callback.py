@@ -43,9 +43,6 @@ class TaskEvaluation(keras.callbacks.Callback):
         score: Gives the number to maximize, from a task's `Result`. By default it is the mean of the metrics.
         batch_size: Inputs in a batch; by default it follows their length.
         **decoding: `max_length`, `num_beams` and the like. The defaults are the model's.
-
-    Attributes:
-        results: Each task's latest `Result`.
     """
 
     def __init__(
@@ -78,23 +75,23 @@ class TaskEvaluation(keras.callbacks.Callback):
         self._logs: dict[str, float] = {}
         self._last_step = 0
         self._writer: Any = None
-        self.results: dict[str, Result] = {}
+        self._tokenizer: Any = None
+        self._has_warned = False
 
     @property
     def best(self) -> dict[str, Best]:
         """Each task's best `step`, with its `score` and `metrics`."""
         return dict(self._models.records)
 
-    def prepare(self) -> None:
-        """Reads the examples and the earlier bests, once, so that a fault shows before any training."""
-        if self._parts:
+    def set_model(self, model: Any) -> None:
+        """Reads the examples and the earlier bests, so that a fault shows before any training."""
+        super().set_model(model)
+        if self._parts and self._tokenizer == model.tokenizer:
             return
-        if self.model is None:
-            raise InputError("The callback has no model. Pass it to fit, or call its set_model first.")
         parts = {
             part.task.name: part
             for task in self._tasks
-            for part in read_tasks(task, self.model.tokenizer, self._split, self._limit)
+            for part in read_tasks(task, model.tokenizer, self._split, self._limit)
         }
         scored = {name: part for name, part in parts.items() if part.metrics and part.targets}
         if len(scored) < len(parts):
@@ -108,24 +105,26 @@ class TaskEvaluation(keras.callbacks.Callback):
         self._models = BestModels(self._folder if self._keep_best and self._writes else None)
         for name, part in scored.items():
             self._models.restore(name, part.split, len(part.examples))
-        self._parts = scored
+        self._parts, self._tokenizer, self._has_warned = scored, model.tokenizer, False
 
     def evaluate(self, step: int) -> dict[str, float]:
         """Scores the model as it is, writes the scalars and any new best, and returns the logs.
 
         Step 0 is a baseline: it is logged, and is never the best.
         """
-        self.prepare()
+        if not self._parts:
+            raise InputError("The callback has no model. Pass it to fit, or call its set_model first.")
         with warnings.catch_warnings():
-            if self.results:  # The user knows by now what is cut.
+            if self._has_warned:  # The user knows by now what is cut.
                 warnings.simplefilter("ignore", DataWarning)
             with cuts.collect():
-                self.results = {
+                results = {
                     name: evaluate_split(self.model, part, **self._options)
                     for name, part in self._parts.items()
                 }
-        values = all_metrics(self.results)
-        for name, result in self.results.items():
+        self._has_warned = True
+        values = all_metrics(results)
+        for name, result in results.items():
             score = float(self._score(result))
             values[name].setdefault("score", score)
             if step:
@@ -135,7 +134,6 @@ class TaskEvaluation(keras.callbacks.Callback):
         return dict(self._logs)
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self.prepare()
         self._last_step, self._logs = self._step(), {}
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from t5keras.evaluation.task_split import TaskSplit
     from t5keras.t5 import T5
 
-__all__ = ["Prediction", "Result", "evaluate_split", "evaluate_task", "evaluate_texts"]
-
 
 def evaluate_task(
     model: "T5", task: Any, split: str | None = None, limit: int | None = None, **decoding: Any

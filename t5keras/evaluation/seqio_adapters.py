@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from t5keras.data import features
 from t5keras.data.strings import pad
 from t5keras.errors import InputError
 from t5keras.text import cuts
@@ -61,6 +60,8 @@ def score_fn(model: "T5", **options: Any) -> Callable[..., list[tuple[int, float
 
 def _read(model: "T5", dataset: Any) -> tuple[list[int], _Ids, _Ids]:
     """Returns each example's index, its input cut to the model's length, and its target."""
+    from t5keras.data import features  # It imports TensorFlow, which `t5keras evaluate --help` must not.
+
     names = dataset.element_spec[1]
     features.check(model.config, names)
     if not model.config.has_encoder and "decoder_causal_attention" not in names:

@@ -12,11 +12,11 @@ from t5keras import registry
 from t5keras.errors import DataWarning, InputError
 from t5keras.evaluation.submission import FORMS
 from t5keras.evaluation.task_metrics import TaskMetrics
+from t5keras.postprocessors import UNLABELLED
+from t5keras.registry import reading
 from t5keras.registry.faults import explained
 from t5keras.settings import whole_number
 from t5keras.text.tokenizer import Tokenizer
-
-UNLABELLED = "<unk>"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +58,7 @@ def read_tasks(
         whole_number("limit", limit)
     provider = registry.get_task(task, tokenizer)
     if split is None:
-        split = registry.default_split(provider)
+        split = reading.default_split(provider)
         if split == "train":
             notice = f"{provider.name} has no validation or test data here, so its training split is scored."
             warnings.warn(notice, DataWarning, stacklevel=2)
@@ -91,7 +91,7 @@ def _members(mixture: seqio.Mixture, split: str) -> list[seqio.Task]:
 
 
 def _read(task: seqio.Task, split: str, limit: int | None) -> TaskSplit:
-    metrics, examples = TaskMetrics(task), list(registry.examples(task, split, limit))
+    metrics, examples = TaskMetrics(task), list(reading.examples(task, split, limit))
     if not examples:
         raise InputError(f"The {split} split of {task.name} has no examples. Choose another split.")
     if "inputs" not in examples[0]:

@@ -13,9 +13,13 @@ from t5keras import registry
 from t5keras.data import features
 from t5keras.data.strings import pad
 from t5keras.errors import InputError
+from t5keras.experiments.cut_examples import report_cuts
 from t5keras.experiments.plan import Plan
 from t5keras.experiments.schema import Data, Experiment
-from t5keras.registry.text_task import text_task
+from t5keras.registry.loading import load_tasks
+from t5keras.registry.mixture import make_mixture
+from t5keras.registry.reading import default_split
+from t5keras.registry.sizes import num_examples
 from t5keras.sources.data_dir import set_data_dir
 from t5keras.t5 import T5
 
@@ -26,7 +30,7 @@ _HELD_OUT_TOKENS = 4096  # In one batch.
 def load_registry(experiment: Experiment) -> None:
     if experiment.data.data_dir is not None:
         set_data_dir(experiment.data.data_dir)
-    registry.load_tasks(experiment.imports)
+    load_tasks(experiment.imports)
 
 
 class TaskFeed:
@@ -35,7 +39,7 @@ class TaskFeed:
         self.task = registry.get_task(_task_of(data), plan.tokenizer.with_tokens(plan.new_tokens))
         split = data.split or "train"
         self._examples = self._read(split, seed=trainer.seed, shard=shard)
-        self.num_examples = registry.num_examples(self.task, split) if trainer.steps is None else None
+        self.num_examples = num_examples(self.task, split) if trainer.steps is None else None
 
     def examples(self, model: T5) -> tf.data.Dataset:
         return self._examples
@@ -44,7 +48,7 @@ class TaskFeed:
         """A task without metrics, such as a pre-training objective, is scored by its held-out loss."""
         if not isinstance(self.task, seqio.Task) or self.task.metric_fns or not _is_held_out(self.task):
             return []
-        examples = self._read(registry.default_split(self.task), seed=0, repeat=False)
+        examples = self._read(default_split(self.task), seed=0, repeat=False)
         examples = list(
             examples.take(self._plan.experiment.evaluation.limit or _HELD_OUT_EXAMPLES).as_numpy_iterator()
         )
@@ -72,18 +76,18 @@ def _task_of(data: Data) -> Any:
             "validation_fraction": data.validation_fraction,
             "max_tokens": data.max_tokens,
         }
-        return text_task(data.text, str(data.objective), **options, **data.objective_options)
+        return registry.text_task(data.text, str(data.objective), **options, **data.objective_options)
     if not isinstance(data.task, list):
         return data.task
     rate = registry.equal() if data.rate == "equal" else registry.proportional(data.limit)
     if data.rate == "temperature":
         rate = registry.temperature(data.temperature or 1.0, data.limit or 2**21)
-    return registry.make_mixture("data.task", data.task, rate, sizes=data.sizes, limits=data.limits)
+    return make_mixture("data.task", data.task, rate, sizes=data.sizes, limits=data.limits)
 
 
 def _is_held_out(task: seqio.Task) -> bool:
     with contextlib.suppress(InputError):
-        return registry.default_split(task) != "train"
+        return default_split(task) != "train"
     return False
 
 

@@ -86,7 +86,6 @@ class Validation:
             list(self._tasks), folder, split=self._options.split, limit=self._options.limit
         )
         callback.set_model(self._model)
-        callback.prepare()
         return callback
 
     def _score_file(self, split: Split) -> Record:

@@ -19,7 +19,7 @@ from t5keras.metrics.classes import (
     sequence_accuracy,
     sklearn_metrics_wrapper,
 )
-from t5keras.metrics.contract import names_of, reports
+from t5keras.metrics.contract import reports
 from t5keras.metrics.correlation import pearson_corrcoef, spearman_corrcoef
 from t5keras.metrics.groups import deduplicate_metric, mean_group_metric
 from t5keras.metrics.overlap import bleu, rouge, squad
@@ -35,7 +35,6 @@ __all__ = [
     "mean_group_metric",
     "mean_multiclass_f1",
     "multirc_f1_over_all_answers",
-    "names_of",
     "pearson_corrcoef",
     "rank_classification",
     "reports",

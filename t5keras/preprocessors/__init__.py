@@ -6,8 +6,8 @@ objectives work on token ids instead.
 
 from seqio.preprocessors import rekey, tokenize
 
-from t5keras.preprocessors.classes import UNLABELLED, classify, glue, stsb
-from t5keras.preprocessors.generation import summarize, translate, translation_prefix
+from t5keras.preprocessors.classes import classify, glue, stsb
+from t5keras.preprocessors.generation import summarize, translate
 from t5keras.preprocessors.objectives import (
     bert,
     deshuffle,
@@ -24,7 +24,6 @@ from t5keras.preprocessors.ranking import rank_classification
 from t5keras.preprocessors.wnli import wnli_simple
 
 __all__ = [
-    "UNLABELLED",
     "bert",
     "classify",
     "definite_pronoun_resolution_simple",
@@ -44,7 +43,6 @@ __all__ = [
     "summarize",
     "tokenize",
     "translate",
-    "translation_prefix",
     "wnli_simple",
     "wsc_simple",
 ]

@@ -6,9 +6,8 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
+from t5keras.postprocessors import UNLABELLED
 from t5keras.text.template import Template
-
-UNLABELLED = "<unk>"  # The target of an example whose answer is kept secret.
 
 
 @seqio.map_over_dataset

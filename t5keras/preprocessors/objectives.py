@@ -4,8 +4,8 @@ Each reads token ids under `targets`, joins the documents, and cuts them into th
 sequence lengths. The examples that it gives leave room for EOS. Noise follows from the task's seed.
 
 ```python
-add_task("our_corpus", source=source, preprocessors=[text_as_targets],
-         token_preprocessors=[functools.partial(span_corruption, noise_density=0.25)])
+add_task("our_corpus", source=source, preprocessors=[partial(rekey, key_map={"targets": "text"})],
+         token_preprocessors=[partial(span_corruption, noise_density=0.25)])
 ```
 """
 

@@ -6,7 +6,8 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
-from t5keras.preprocessors.classes import UNLABELLED, indices
+from t5keras.postprocessors import UNLABELLED
+from t5keras.preprocessors.classes import indices
 
 
 @seqio.map_over_dataset

@@ -37,10 +37,6 @@ class Vocabulary(seqio.Vocabulary):
         self._tokenizer = tokenizer
 
     @property
-    def is_default(self) -> bool:
-        return self._tokenizer is None
-
-    @property
     def tokenizer(self) -> Tokenizer:
         return self._tokenizer or _default_tokenizer()
 
@@ -73,7 +69,7 @@ class Vocabulary(seqio.Vocabulary):
         return self.tokenizer.decode_tf(ids)
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Vocabulary) and self.is_default and other.is_default:
+        if follows_model(self) and follows_model(other):
             return True
         return isinstance(other, seqio.Vocabulary) and self.tokenizer == tokenizer_of(other)
 
@@ -90,8 +86,8 @@ DEFAULT_OUTPUT_FEATURES = {
 }
 
 
-def follows_model(vocabulary: seqio.Vocabulary) -> bool:
-    return isinstance(vocabulary, Vocabulary) and vocabulary.is_default
+def follows_model(vocabulary: object) -> bool:
+    return isinstance(vocabulary, Vocabulary) and vocabulary._tokenizer is None
 
 
 def tokenizer_of(vocabulary: seqio.Vocabulary) -> Tokenizer | None:

@@ -123,6 +123,7 @@ class Fitting(ReadsText, keras.Model):
         if not (hasattr(x, "get_dataset") and hasattr(x, "output_features")):
             return x
         from t5keras import registry
+        from t5keras.registry.reading import default_split
 
         task = registry.get_task(x, self._text_encoder().tokenizer)
         options: dict[str, Any] = {
@@ -130,7 +131,7 @@ class Fitting(ReadsText, keras.Model):
             "target_length": self.target_length,
             "seed": seed or 0,
         }
-        split = split or registry.default_split(task)
+        split = split or default_split(task)
         return registry.training_examples(task, split, **options, repeat=repeat, shuffle=seed is not None)
 
     def _checked(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:

@@ -4,8 +4,8 @@ import re
 import pytest
 import seqio
 
-from t5keras import registry
 from t5keras.cli.main import main
+from t5keras.registry.loading import load_tasks
 
 TEAM = """
 import seqio
@@ -21,7 +21,7 @@ seqio.TaskRegistry.add("team_notes", source, DEFAULT_OUTPUT_FEATURES, metric_fns
 
 @pytest.fixture
 def listing(capsys, monkeypatch):
-    registry.load_tasks()
+    load_tasks()
     monkeypatch.setattr(seqio.TaskRegistry, "_REGISTRY", dict(seqio.TaskRegistry._REGISTRY))
 
     def run(*flags):

@@ -64,7 +64,7 @@ def test_a_resumed_run_keeps_its_best_until_it_is_beaten(tmp_path):
     assert kept(tmp_path) == (4, 0)
     (tmp_path / "best/colours/best.json").write_text("{")
     with pytest.raises(InputError, match=r"best\.json is damaged"):
-        attached(Scripted(), colours(), tmp_path).prepare()
+        attached(Scripted(), colours(), tmp_path)
 
 
 def test_the_best_can_follow_another_score_and_need_not_be_saved(tmp_path):
@@ -92,7 +92,7 @@ def test_steps_are_the_optimizers_and_the_last_is_evaluated_too(tmp_path):
 
 def test_what_can_give_no_score_fails_before_training():
     with pytest.raises(InputError, match=r"no score: colours \(validation\)"):
-        attached(Scripted(), task()).on_train_begin()
+        attached(Scripted(), task())
     with pytest.raises(InputError, match="every_steps must be"):
         TaskEvaluation("colours", every_steps=0)
     with pytest.raises(InputError, match="Did you mean 'num_beams'"):

@@ -6,8 +6,9 @@ import json
 import pytest
 
 import t5keras
-from t5keras import registry
 from t5keras.cli.main import main
+from t5keras.metrics.contract import names_of
+from t5keras.registry import reading
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::t5keras.DataWarning")
@@ -39,7 +40,7 @@ def test_the_reference_predictions_get_the_reference_scores(shared, reference):
     for key, expected in reference.items():
         name, split = key.split(".")
         task = t5keras.get_task(name, tokenizer=tiny.tokenizer())
-        examples = list(registry.examples(task, split, expected.pop("examples")))
+        examples = list(reading.examples(task, split, expected.pop("examples")))
         targets = [
             task.postprocess_fn(text, example=example, is_target=True)
             for text, example in zip(column(shared, "tasks", key, "targets"), examples, strict=False)
@@ -50,7 +51,7 @@ def test_the_reference_predictions_get_the_reference_scores(shared, reference):
         ]
         found = {metric: x for fn in task.metric_fns for metric, x in fn(targets, answers).items()}
         assert found == pytest.approx(expected, abs=0.5 if "rouge1" in expected else 0.01), key
-        assert [metric for fn in task.metric_fns for metric in t5keras.metrics.names_of(fn)] == list(found)
+        assert [metric for fn in task.metric_fns for metric in names_of(fn)] == list(found)
 
 
 @pytest.mark.parametrize("name", ["super_glue_cb_v102", "super_glue_copa_v102"])

@@ -1,7 +1,8 @@
 import pytest
 
-from t5keras import InputError, metrics
+from t5keras import InputError
 from t5keras.evaluation.text_metrics import TEXT_METRICS, text_metric
+from t5keras.metrics.contract import names_of
 
 
 def test_exact_match_ignores_only_white_space():
@@ -16,7 +17,7 @@ def test_macro_f1_averages_over_the_labels_among_the_targets():
 @pytest.mark.parametrize("name", TEXT_METRICS)
 def test_perfect_outputs_score_100_under_the_declared_names(name):
     texts = ["one two three four", "five six seven eight"]
-    expected = dict.fromkeys(metrics.names_of(TEXT_METRICS[name]), 100)
+    expected = dict.fromkeys(names_of(TEXT_METRICS[name]), 100)
     assert TEXT_METRICS[name](texts, texts) == pytest.approx(expected)
 
 

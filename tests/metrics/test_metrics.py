@@ -10,6 +10,7 @@ import pytest
 from pytest import approx
 
 from t5keras import InputError, metrics
+from t5keras.metrics.contract import names_of
 
 
 def test_accuracy_counts_an_invalid_label_as_wrong():
@@ -155,14 +156,14 @@ def test_names_are_known_without_running_a_metric():
     def own(targets, predictions):
         raise AssertionError
 
-    assert metrics.names_of(metrics.deduplicate_metric(metrics.squad)) == ("em", "f1")
-    assert metrics.names_of(metrics.mean_multiclass_f1(3)) == ("mean_3class_f1",)
-    assert metrics.names_of(metrics.rouge) == ("rouge1", "rouge2", "rougeLsum")
-    assert metrics.names_of(functools.partial(metrics.rouge, score_keys=["rougeL"])) == ("rougeL",)
+    assert names_of(metrics.deduplicate_metric(metrics.squad)) == ("em", "f1")
+    assert names_of(metrics.mean_multiclass_f1(3)) == ("mean_3class_f1",)
+    assert names_of(metrics.rouge) == ("rouge1", "rouge2", "rougeLsum")
+    assert names_of(functools.partial(metrics.rouge, score_keys=["rougeL"])) == ("rougeL",)
     three = functools.partial(metrics.rank_classification, num_classes=3)
-    assert metrics.names_of(three) == ("accuracy", "mean_3class_f1")
-    assert metrics.names_of(own) == ("own",)
-    assert metrics.names_of(metrics.reports("a", "b")(own)) == ("a", "b")
+    assert names_of(three) == ("accuracy", "mean_3class_f1")
+    assert names_of(own) == ("own",)
+    assert names_of(metrics.reports("a", "b")(own)) == ("a", "b")
 
 
 def test_importing_the_metrics_imports_no_heavy_library():

@@ -10,11 +10,12 @@ import seqio
 import tensorflow as tf
 
 from t5keras import Tokenizer, registry
+from t5keras.registry.loading import load_tasks
 
 
 @pytest.fixture(autouse=True)
 def _own_registries(monkeypatch):
-    registry.load_tasks()
+    load_tasks()
     for kind in (seqio.TaskRegistry, seqio.MixtureRegistry):
         monkeypatch.setattr(kind, "_REGISTRY", dict(kind._REGISTRY))
     monkeypatch.setattr(sys, "path", list(sys.path))

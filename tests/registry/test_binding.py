@@ -9,6 +9,10 @@ import tensorflow as tf
 import t5keras
 from t5keras import InputError, registry
 from t5keras.registry import DEFAULT_OUTPUT_FEATURES, Vocabulary
+from t5keras.registry.mixture import make_mixture
+from t5keras.registry.reading import examples
+from t5keras.registry.registration import prefix_of
+from t5keras.registry.vocabulary import follows_model
 from tests import tiny
 
 
@@ -52,10 +56,10 @@ def test_a_task_on_the_default_vocabulary_follows_the_model_and_the_registry_doe
 
     registered = text_task("one", ["a b"], metric_fns=[length], postprocess_fn=str.upper, prefix="say:")
     task = t5keras.get_task("one", tokenizer=letters)
-    assert next(registry.examples(task, "train"))["targets"].tolist() == letters.encode("a b")
-    assert (task.metric_fns, task.postprocess_fn("a"), registry.prefix_of(task)) == ([length], "A", "say:")
+    assert next(examples(task, "train"))["targets"].tolist() == letters.encode("a b")
+    assert (task.metric_fns, task.postprocess_fn("a"), prefix_of(task)) == ([length], "A", "say:")
     assert seqio.TaskRegistry.get("one") is registered
-    assert registered.output_features["targets"].vocabulary.is_default
+    assert follows_model(registered.output_features["targets"].vocabulary)
 
 
 def test_binding_keeps_a_subclass_and_its_metric_objects(text_task, letters):
@@ -71,7 +75,7 @@ def test_a_step_with_the_default_features_fixed_into_it_follows_too(text_task, l
     first = text_task("one", ["a b"])
     tokenize = functools.partial(seqio.preprocessors.tokenize, output_features=DEFAULT_OUTPUT_FEATURES)
     task = t5keras.get_task(first.replace(preprocessors=[first.preprocessors[0], tokenize]), letters)
-    assert next(registry.examples(task, "train"))["targets"].tolist() == letters.encode("a b")[:-1]
+    assert next(examples(task, "train"))["targets"].tolist() == letters.encode("a b")[:-1]
 
 
 def test_seqios_own_vocabulary_of_the_same_content_mixes_with_ours(text_task, letters, plain):
@@ -98,7 +102,7 @@ def test_seqios_own_vocabulary_of_the_same_content_mixes_with_ours(text_task, le
 def test_another_vocabulary_is_refused_with_the_reason(text_task, letters, plain, make, why):
     text_task("ours", ["a"])
     text_task("theirs", ["b"], output_features=features_of(make(letters, plain)))
-    for task in "theirs", registry.make_mixture("both", ["ours", "theirs"]):
+    for task in "theirs", make_mixture("both", ["ours", "theirs"]):
         with pytest.raises(InputError, match=f"'theirs' encodes 'inputs' .* than the model: .*{why}"):
             t5keras.get_task(task, letters)
 
@@ -107,7 +111,7 @@ def test_without_a_model_the_tasks_of_a_mixture_must_agree(text_task, letters):
     text_task("ours", ["a"])
     text_task("theirs", ["b"], output_features=features_of(Vocabulary(letters)))
     with pytest.raises(InputError, match=r"'theirs' .* another vocabulary than task 'ours'"):
-        t5keras.get_task(registry.make_mixture("both", ["ours", "theirs"]))
+        t5keras.get_task(make_mixture("both", ["ours", "theirs"]))
 
 
 TARGETS = DEFAULT_OUTPUT_FEATURES["targets"]
@@ -128,7 +132,7 @@ def test_other_features_are_refused_with_the_reason(text_task, letters, features
     text_task("ours", ["a"])
     text_task("theirs", ["b"], output_features=features)
     with pytest.raises(InputError, match=why):
-        t5keras.get_task(registry.make_mixture("both", ["ours", "theirs"]), letters)
+        t5keras.get_task(make_mixture("both", ["ours", "theirs"]), letters)
 
 
 @pytest.mark.parametrize("typed", ["team_triage_v2", "triage", "Triage"])

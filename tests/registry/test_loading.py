@@ -6,6 +6,8 @@ import seqio
 
 from t5keras import InputError, registry
 from t5keras.cli.task_options import add_task_options, apply_task_options
+from t5keras.registry.loading import load_tasks
+from t5keras.registry.lookup import task_names
 
 # Plain seqio, which refuses to register a name twice.
 MODULE = """\
@@ -40,15 +42,15 @@ def test_a_module_runs_once_by_whichever_name_it_is_asked_for(tmp_path, imports)
     parser = argparse.ArgumentParser()
     add_task_options(parser)
     apply_task_options(parser.parse_args([f"--import={name}" for name in imports]))
-    assert "team_task" in registry.task_names()
+    assert "team_task" in task_names()
 
 
 def test_a_file_finds_its_neighbours_and_hides_no_other_module(tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/team_neighbour.py").write_text(MODULE)
     (tmp_path / "code/json.py").write_text("import team_neighbour")
-    registry.load_tasks([tmp_path / "code/json.py"])
-    assert "team_task" in registry.task_names()
+    load_tasks([tmp_path / "code/json.py"])
+    assert "team_task" in task_names()
     assert hasattr(sys.modules["json"], "dumps")
 
 
@@ -58,14 +60,14 @@ def test_an_entry_point_is_found_without_being_named(tmp_path, target):
     (tmp_path / "team_module.py").write_text(function if ":" in target else MODULE)
     install(tmp_path, target)
     assert registry.get_task("team_task").name == "team_task"
-    registry.load_tasks()
+    load_tasks()
 
 
 def test_a_broken_entry_point_is_named_every_time(tmp_path):
     install(tmp_path, "team_module")
     for _ in range(2):
         with pytest.raises(InputError, match=r"plug-in 'team' .* No module named 'team_module'"):
-            registry.load_tasks()
+            load_tasks()
 
 
 @pytest.mark.parametrize(
@@ -83,7 +85,7 @@ def test_a_broken_entry_point_is_named_every_time(tmp_path):
 def test_a_module_that_does_not_load_gets_one_message(tmp_path, name, code, words):
     (tmp_path / "team_module.py").write_text(code)
     with pytest.raises(InputError, match=words):
-        registry.load_tasks([name])
+        load_tasks([name])
 
 
 def test_registering_again_replaces_the_task_also_in_mixtures(text_task):

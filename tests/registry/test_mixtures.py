@@ -7,7 +7,10 @@ import seqio
 import tensorflow as tf
 
 from t5keras import InputError, registry
-from t5keras.registry import equal, make_mixture, mixing_rates, proportional, temperature
+from t5keras.registry import equal, mixing_rates, proportional, temperature
+from t5keras.registry.lookup import task_names
+from t5keras.registry.mixture import make_mixture, member_names
+from t5keras.registry.sizes import num_examples
 
 
 def shares(**rates):
@@ -57,13 +60,13 @@ def test_the_rules_work_through_seqio_alone(names):
 def test_sizes_stand_in_for_the_data_and_limits_only_cap_it(names):
     mixture = make_mixture("mix", names, sizes={"small": 700}, limits={"unstated": 1000, "large": 1000})
     assert mixing_rates(mixture) == shares(small=700, unstated=400, large=1000)
-    assert "mix" not in registry.task_names()
+    assert "mix" not in task_names()
 
 
 def test_members_may_be_registered_after_their_mixture(id_task):
     registry.add_mixture("mix", ["late"])
-    assert "mix" in registry.task_names()
-    assert registry.member_names("mix") == ["late"]
+    assert "mix" in task_names()
+    assert member_names("mix") == ["late"]
     with pytest.raises(InputError, match="Mixture 'mix': There is no task or mixture 'late'"):
         registry.get_task("mix")
     task = id_task("late", 3)
@@ -81,7 +84,7 @@ def test_one_pass_gives_every_example_once(names, stream):
 def test_an_endless_task_needs_a_limit_or_a_size(names):
     source = seqio.FunctionDataSource(lambda split, shuffle_files: tf.data.Dataset.counter(), ["train"])
     endless = seqio.TaskRegistry.get("small").replace(name="endless", source=source)
-    assert registry.num_examples(endless, "train") is None
+    assert num_examples(endless, "train") is None
     assert mixing_rates(make_mixture("mix", ["small", endless], proportional(300))) == shares(
         small=1, endless=3
     )

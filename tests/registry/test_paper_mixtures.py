@@ -4,6 +4,7 @@ import seqio
 import t5keras
 from t5keras import registry
 from t5keras.registry import rates
+from t5keras.registry.sizes import num_examples
 
 # Training examples at full size.
 SIZES = {
@@ -83,7 +84,7 @@ def test_wsc_counts_only_the_examples_that_it_keeps(shared):
     lines = (shared / "data/super_glue/WSC/train.jsonl").read_text().splitlines()
     t5keras.set_data_dir(shared / "data")
     try:
-        size = registry.num_examples("super_glue_wsc_v102_simple_train", "train")
+        size = num_examples("super_glue_wsc_v102_simple_train", "train")
     finally:
         t5keras.set_data_dir(None)
     assert size == sum('"label": true' in line for line in lines) == 259

@@ -4,6 +4,9 @@ import tensorflow as tf
 
 from t5keras import InputError, registry
 from t5keras.registry import DEFAULT_OUTPUT_FEATURES
+from t5keras.registry.mixture import make_mixture
+from t5keras.registry.reading import default_split, examples
+from t5keras.registry.sizes import num_examples
 
 
 def test_examples_come_file_after_file(text_task):
@@ -17,7 +20,7 @@ def test_examples_are_uncut_and_keep_their_other_fields(text_task, letters):
         return dataset.map(lambda line: {"inputs": line, "targets": "b", "idx": 7})
 
     task = registry.get_task(text_task("one", ["a " * 600], preprocessors=[step]), letters)
-    (example,) = registry.examples(task, "train")
+    (example,) = examples(task, "train")
     assert example["inputs"].tolist() == letters.encode("a " * 600)
     assert (example["targets_pretokenized"], example["idx"]) == (b"b", 7)
 
@@ -37,10 +40,10 @@ def test_the_default_split_is_the_first_that_is_really_there(tmp_path):
     source = seqio.TextLineDataSource({split: str(tmp_path / name) for split, name in patterns.items()})
     task = seqio.Task("one", source, DEFAULT_OUTPUT_FEATURES)
     with pytest.raises(InputError, match=r"no files for its split 'validation' .*dev-\*.txt"):
-        registry.default_split(task)
+        default_split(task)
     for split in "train", "test":
         (tmp_path / patterns[split]).write_text("a\n")
-        assert registry.default_split(task) == split
+        assert default_split(task) == split
 
 
 def test_an_unknown_split_names_the_known_ones(text_task):
@@ -65,15 +68,15 @@ def test_a_generators_own_message_comes_through():
 
 def test_a_source_of_unknown_size_is_counted_once(text_task, letters, tmp_path):
     task = text_task("one", ["a"] * 30, ["b"] * 12)
-    assert registry.num_examples(task, "train", limit=5) == 5
-    assert registry.num_examples(task, "train") == 42
+    assert num_examples(task, "train", limit=5) == 5
+    assert num_examples(task, "train") == 42
     (tmp_path / "one-0.txt").unlink()
-    assert registry.num_examples(registry.get_task(task, letters), "train") == 42
+    assert num_examples(registry.get_task(task, letters), "train") == 42
 
 
 def test_the_size_is_what_the_steps_leave(id_task):
     id_task("one", 30, steps=[lambda dataset: dataset.filter(lambda example: example["targets"][0] < 17)])
     id_task("two", 30)
     id_task("held_out", 30, splits=["validation"])
-    assert registry.num_examples("one", "train") == 7
-    assert registry.num_examples(registry.make_mixture("all", ["one", "two", "held_out"]), "train") == 37
+    assert num_examples("one", "train") == 7
+    assert num_examples(make_mixture("all", ["one", "two", "held_out"]), "train") == 37

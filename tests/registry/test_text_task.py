@@ -22,7 +22,9 @@ from t5keras.data.strings import pad
 from t5keras.errors import InputError
 from t5keras.experiments.stream import Stream
 from t5keras.preprocessors import chunks
-from t5keras.registry.text_task import text_task
+from t5keras.registry import text_task
+from t5keras.registry.lookup import task_names
+from t5keras.registry.sizes import num_examples
 from t5keras.sources import data_dir
 from tests import tiny
 
@@ -95,7 +97,7 @@ def test_a_fault_deep_in_a_file_is_reported_with_its_line(tmp_path, letters):
 
 
 def test_c4_is_registered_under_every_objective():
-    assert {f"c4_v220_{name}" for name in (*OBJECTIVES, "unsupervised")} <= set(registry.task_names())
+    assert {f"c4_v220_{name}" for name in (*OBJECTIVES, "unsupervised")} <= set(task_names())
 
 
 def test_c4_reads_the_data_folder_and_can_be_truncated(tmp_path, monkeypatch, letters):
@@ -106,7 +108,7 @@ def test_c4_reads_the_data_folder_and_can_be_truncated(tmp_path, monkeypatch, le
     for split, pages in {"train": ["a b\nc", "d e"], "validation": ["f g h i j"]}.items():
         lines = "".join(json.dumps({"url": "u", "timestamp": "t", "text": page}) + "\n" for page in pages)
         (tmp_path / "c4" / f"{split}-00000-of-00001.jsonl.gz").write_bytes(gzip.compress(lines.encode()))
-    assert registry.num_examples("c4_v220_lm", "train") == 2
+    assert num_examples("c4_v220_lm", "train") == 2
     cut = registry.truncated("c4_v220_lm", len(letters.encode("a b c d", add_eos=False)))
     for task, split, text in [
         ("c4_v220_lm", "train", "a b c d e"),

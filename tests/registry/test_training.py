@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from t5keras import InputError, registry
 from t5keras.registry import training
+from t5keras.registry.mixture import make_mixture
 
 
 def first(dataset, count):
@@ -57,7 +58,7 @@ def test_a_shuffle_buffer_of_long_texts_holds_few_of_them():
 def test_the_seed_alone_decides_the_order_and_the_noise(id_task, stream):
     id_task("one", 50, steps=[noise])
     id_task("two", 50, steps=[noise])
-    mixture = registry.make_mixture("mix", ["one", "two"])
+    mixture = make_mixture("mix", ["one", "two"])
     drawn = first(stream(mixture), 250)
     assert len({tuple(inputs) for inputs, _ in drawn}) > 240  # No task or epoch repeats another's noise.
     tf.random.set_seed(123)
@@ -76,7 +77,7 @@ def test_shards_divide_the_examples_whether_or_not_there_are_files_for_all(text_
 def test_a_saved_iterator_goes_on_exactly(text_task, stream, letters, tmp_path):
     text_task("one", range(40), range(40, 90))
     text_task("two", range(100, 300), token_preprocessors=[noise])
-    mixture = registry.get_task(registry.make_mixture("mix", ["one", "two"], registry.equal()), letters)
+    mixture = registry.get_task(make_mixture("mix", ["one", "two"], registry.equal()), letters)
     options = tf.data.Options()
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     unbroken, resumed = (iter(stream(mixture).with_options(options)) for _ in range(2))

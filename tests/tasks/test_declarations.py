@@ -5,9 +5,10 @@ import json
 import pytest
 import seqio
 
-import t5keras
+import t5keras.tasks
 from t5keras import InputError, registry, sources
-from t5keras.tasks import register_classification, register_translation
+from t5keras.declarations import register_classification, register_translation
+from t5keras.registry.registration import prefix_of
 
 
 @pytest.fixture
@@ -73,7 +74,7 @@ def test_a_team_declares_a_classification_on_its_own_files(render):
     source = sources.ReleaseSource(None, {"train": "reviews.tsv"}, sources.Tsv({"text": "body"}, "stars"))
     task = register_classification("reviews", source=source, template="rate: {text}", labels=("bad", "good"))
     assert render(task, "train", "reviews.tsv", "stars\tbody\n1\tFun\n") == [("rate: Fun", "good")]
-    assert registry.prefix_of(task) == "rate:"
+    assert prefix_of(task) == "rate:"
     assert [task.postprocess_fn(output) for output in ("bad", "good", "fine")] == [0, 1, -1]
 
 

@@ -8,8 +8,8 @@ import pytest
 import seqio
 
 import t5keras
-from t5keras import registry
 from t5keras.registry import steps
+from t5keras.registry.loading import load_tasks
 
 BOTH = ("train", "validation")
 SPLITS = {
@@ -33,7 +33,7 @@ FILES = [(name, split) for name, splits in SPLITS.items() for split in splits]
 
 @pytest.fixture(autouse=True)
 def _real_data(shared):
-    registry.load_tasks()
+    load_tasks()
     t5keras.set_data_dir(shared / "data")
     yield
     t5keras.set_data_dir(None)

@@ -19,6 +19,7 @@ from t5keras.metrics.contract import names_of
 from t5keras.registry.faults import explained
 from t5keras.registry.lookup import find
 from t5keras.registry.mixture import tasks_with
+from t5keras.registry.rates import Rate
 from t5keras.registry.reading import check_split, splits_of
 from t5keras.sources.corpus_paths import find_files
 
@@ -122,7 +123,7 @@ def _rates(provider: Any) -> Any:
         return None
 
     def described(rate: Any) -> Any:
-        if isinstance(rate, registry.Rate):
+        if isinstance(rate, Rate):
             return dataclasses.astuple(rate)
         if callable(rate):  # Its repr would hold an address.
             function = getattr(rate, "func", rate)

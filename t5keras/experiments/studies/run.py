@@ -10,17 +10,18 @@ from collections.abc import Iterator
 
 import keras
 
-from t5keras import hub, registry, storage
+from t5keras import hub, storage
 from t5keras.ensemble import Ensemble
 from t5keras.errors import DataWarning, InputError
 from t5keras.evaluation import best
 from t5keras.evaluation.evaluator import evaluate_task
 from t5keras.experiments import devices
+from t5keras.experiments.imports import allowed_imports
 from t5keras.experiments.model_folder import check_model_folder
 from t5keras.experiments.plan import make_plan
 from t5keras.experiments.schema import Experiment
 from t5keras.experiments.studies import output_folder
-from t5keras.experiments.studies.chains import make_chain
+from t5keras.experiments.studies.chains import experiments_of, listed_imports
 from t5keras.experiments.studies.files import absolute
 from t5keras.experiments.studies.inventory import Inventory
 from t5keras.experiments.studies.output_folder import Scores
@@ -29,24 +30,29 @@ from t5keras.experiments.studies.stages import Agenda, Stage
 from t5keras.experiments.studies.stand_ins import StandIns
 from t5keras.experiments.studies.table import Table, make_table, write_csv
 from t5keras.experiments.train import train
+from t5keras.registry.loading import load_tasks
 from t5keras.sources.data_dir import get_data_dir, set_data_dir
 from t5keras.workers import Workers
 
 
-def run_study(study: Study, output: storage.Path) -> Table:
+def run_study(study: Study, output: storage.Path, *, allow_imports: bool = False) -> Table:
     """Returns the table, which is also in `output` as Markdown, as CSV and, with matplotlib, as a plot.
 
     ```python
     table = run_study(load_study("objectives", tiny=True, data_dir="data"), "runs/studies")
     print(table.markdown())
     ```
+
+    Args:
+        allow_imports: Runs the modules that the study lists under `imports`. Otherwise they are an error.
     """
+    imports = allowed_imports(study.name, listed_imports(study), allows_listed=allow_imports)
     output = absolute(os.fspath(output))
     output_folder.check_output(output, study)
     plots = importlib.util.find_spec("matplotlib") is not None
     if not plots:
         _say("There will be no plot. For one, `pip install matplotlib` and run the same command again.")
-    with _opened(study, output) as (agenda, notes):
+    with _opened(study, output, imports) as (agenda, notes):
         for note in notes:
             _say(note)
         output_folder.claim(output, study)
@@ -67,19 +73,14 @@ def run_study(study: Study, output: storage.Path) -> Table:
 
 
 @contextlib.contextmanager
-def _opened(study: Study, output: str) -> Iterator[tuple[Agenda, list[str]]]:
+def _opened(study: Study, output: str, imports: list[str]) -> Iterator[tuple[Agenda, list[str]]]:
     """Finds the devices and all the data, and afterwards leaves the registries as they were."""
-    experiments = [
-        experiment
-        for row in study.rows
-        for task in study.tasks
-        for experiment in make_chain(study, row, task).values()
-    ]
+    experiments = experiments_of(study)
     _start_devices(experiments)
     with contextlib.ExitStack() as undo:
         undo.callback(set_data_dir, get_data_dir())
         set_data_dir(study.data_dir)
-        registry.load_tasks([*study.imports, *(name for each in experiments for name in each.imports)])
+        load_tasks([*study.imports, *(name for each in experiments for name in each.imports)])
         if study.tiny is None:
             yield Agenda(study, Inventory()), []
             return
@@ -137,7 +138,7 @@ def _train(stage: Stage, output: str) -> Scores:
         raise InputError(f"{cause} Undo that change, or delete the folder to start the stage anew.") from None
     outcome = train(plan, folder)
     scores = {
-        task: hub.read_json(os.path.join(_best(stage, output, task), best.RECORD_FILE))["metrics"]
+        task: output_folder.read_metrics(os.path.join(_best(stage, output, task), best.RECORD_FILE))
         for task in stage.experiment.evaluation.tasks or ()
     }
     output_folder.write_result(output, stage, scores)

@@ -27,6 +27,7 @@ from t5keras.experiments.studies.inventory import (
 from t5keras.experiments.studies.schema import Study, Task, Tiny
 from t5keras.registry import steps
 from t5keras.registry.lookup import find
+from t5keras.registry.rates import Rate
 from t5keras.registry.reading import splits_of
 from t5keras.text.tokenizer_files import MODEL_FILE
 from t5keras.text.vocabulary_training import train_vocabulary
@@ -141,7 +142,7 @@ class StandIns(Inventory):
     def _shrink_mixture(self, mixture: seqio.Mixture) -> bool:
         kept = []
         for member, rate in members(mixture):
-            if isinstance(rate, registry.Rate) and rate.limit:
+            if isinstance(rate, Rate) and rate.limit:
                 rate = dataclasses.replace(rate, limit=max(1, rate.limit // self._tiny.limit_divisor))
                 if isinstance(getattr(member, "source", None), sources.C4):  # It is larger than any limit.
                     rate = dataclasses.replace(rate, size=rate.limit)

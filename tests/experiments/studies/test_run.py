@@ -15,6 +15,7 @@ from t5keras.errors import InputError
 from t5keras.experiments.studies import fingerprints, run
 from t5keras.experiments.studies.files import load_study
 from t5keras.experiments.studies.plot import draw
+from t5keras.registry.mixture import member_names
 from t5keras.sources import get_data_dir
 
 SLOW = {"Slow": {"finetune": {"trainer": {"learning_rate": 1e-5}}}}
@@ -188,12 +189,12 @@ def test_a_miniature_says_what_stands_in_and_what_is_left_out(go, trainer, data_
 
 
 def test_a_miniature_shrinks_mixtures_and_then_puts_them_back(go, trainer):
-    whole = registry.member_names("all_proportional_k16"), registry.leaf_tasks("c4_v220_iid_denoising")
+    whole = member_names("all_proportional_k16"), registry.leaf_tasks("c4_v220_iid_denoising")
     go("mixing", *SMALL, tiny=True, variants=["Proportional, K = 2^16"])
     sizes = {"c4_v220_iid_denoising": 2**16 // 256, "glue_sst2_v002": 8, "super_glue_cb_v102": 3}
     assert trainer.rates["all_proportional_k16"] == pytest.approx({k: n / 267 for k, n in sizes.items()})
     assert whole == (
-        registry.member_names("all_proportional_k16"),
+        member_names("all_proportional_k16"),
         registry.leaf_tasks("c4_v220_iid_denoising"),
     )
     assert get_data_dir() is None

@@ -5,13 +5,13 @@ import re
 
 import pytest
 
-from t5keras import registry
 from t5keras.experiments.plan import outline
 from t5keras.experiments.studies.chains import make_chain
 from t5keras.experiments.studies.cost import cost
 from t5keras.experiments.studies.files import load_study, study_names
 from t5keras.experiments.studies.stages import Agenda, Data
 from t5keras.experiments.yaml_files import load_experiment
+from t5keras.registry.lookup import task_names
 
 
 @functools.cache
@@ -38,7 +38,7 @@ def test_tables_1_2_and_4_to_13_are_covered():
 def test_every_variant_differs_and_names_tasks_that_exist(name, tiny):
     found = agenda(name, tiny)
     assert len({found.cells[row, "GLUE"][0] for row in found.study.rows}) == len(found.study.rows) > 1
-    assert {stage.experiment.data.task for stage in found.stages} <= {None, *registry.task_names()}
+    assert {stage.experiment.data.task for stage in found.stages} <= {None, *task_names()}
     if tiny:
         assert max(stage.config.num_parameters for stage in found.stages) < 1e6
         assert max(cost(stage)[0] for stage in found.stages) < 1e6

@@ -38,13 +38,13 @@ def text_task(
         max_tokens: Trains on the first tokens of the corpus only, the same in every pass.
         **options: The objective's `noise_density`, `mean_span_length` or `closing_sentinel`.
     """
-    step = objective_step(objective, **options)
+    step = _objective_step(objective, **options)
     task = seqio.Task(
         objective,
         source=Corpus(patterns, validation_fraction),
         output_features=DEFAULT_OUTPUT_FEATURES,
         preprocessors=[
-            text_as_targets,
+            _text_as_targets,
             functools.partial(seqio.preprocessors.tokenize, copy_pretokenized=False),
             step,
             seqio.preprocessors.append_eos_after_trim,
@@ -53,14 +53,14 @@ def text_task(
     return task if max_tokens is None else truncated(task, max_tokens)
 
 
-def objective_step(objective: str, **options: Any) -> Step:
+def _objective_step(objective: str, **options: Any) -> Step:
     """Returns the preprocessor of an objective's name, with its options checked and set."""
     settings = Objective.named(objective, **options)
     values = {name: getattr(settings, name) for name in OBJECTIVES[objective]}
     return functools.partial(getattr(objectives, objective), **values)
 
 
-def text_as_targets(dataset: tf.data.Dataset) -> tf.data.Dataset:
+def _text_as_targets(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """Keeps a document's `text` alone, as `targets`, which is what an objective reads."""
 
     def rename(example: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
