@@ -112,11 +112,7 @@ class MeshT5(Answers, FixedPolicy, MeshModel):
 
     @property
     def config(self) -> T5Config:
-        return self.backbone.config
-
-    @property
-    def layout(self) -> Layout:
-        return self.backbone.cores.layout
+        return self._backbone.config
 
     @property
     def recompute(self) -> bool:
@@ -145,18 +141,18 @@ class MeshT5(Answers, FixedPolicy, MeshModel):
 
     def named_weights(self) -> dict[str, ShardedVariable]:
         """Returns the weights under the names of `T5Config.weight_shapes`. Each has `numpy` and `assign`."""
-        return dict(self.backbone.weights)
+        return dict(self._backbone.weights)
 
     def count_params(self) -> int:
         return self.config.num_parameters
 
     def _weights_are_finite(self) -> bool:
-        return all(weight.is_finite() for weight in self.backbone.weights.values())
+        return all(weight.is_finite() for weight in self._backbone.weights.values())
 
     def bytes_per_core(self) -> dict[str, int]:
         """Returns what the variables of the fullest core hold: `weights`, and the `optimizer`'s moments."""
         return {
-            "weights": fullest_core(self.backbone.weights.values()),
+            "weights": fullest_core(self._backbone.weights.values()),
             "optimizer": fullest_core(self._trainer.sharded_optimizer.variables.values()),
         }
 

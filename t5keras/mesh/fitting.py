@@ -32,7 +32,7 @@ class MeshModel(Fitting):
 
     def __init__(self, backbone: ShardedBackbone, micro_batches: int, seed: int, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
-        self.backbone: Any = backbone
+        self._backbone: Any = backbone
         self._trainer, self._scorer = Trainer(backbone, micro_batches, seed), Scorer(backbone, micro_batches)
         self._loss_mean, self._accuracy_mean = (keras.metrics.Mean(name) for name in ("loss", "accuracy"))
 
@@ -99,7 +99,7 @@ class _Steps:
             if data is None:
                 break
             batch = as_arrays(
-                model.backbone.config, data if features.are_features(data) else features.of_step(data)
+                model._backbone.config, data if features.are_features(data) else features.of_step(data)
             )
             # A caller's own batches are taken to keep the lengths of the first.
             keep_lengths = _has_fixed_lengths(iterator) or (self._is_first and self.iterator is not None)

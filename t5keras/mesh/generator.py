@@ -9,12 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from t5keras.data.strings import pad
-from t5keras.decoding.beam import BeamSearch
-from t5keras.decoding.greedy import Greedy
-from t5keras.decoding.sampling import Sampling
 from t5keras.decoding.search import IMPOSSIBLE, Search, State
 from t5keras.inference.batching import batches_by_length
 from t5keras.inference.draws import Draws
+from t5keras.inference.generator import Method
 from t5keras.mesh.backbone import ShardedBackbone
 from t5keras.mesh.cached_network import CachedNetwork, reorder
 from t5keras.mesh.dimensions import named
@@ -30,19 +28,16 @@ _SHORTEST = 32
 _MOST_WASTE = 8  # A shape that was compiled is used again unless it has this many times the tokens needed.
 
 
-class _Method(NamedTuple):
-    """What a program depends on, besides the shape of its inputs."""
+class _Fixed(NamedTuple):
+    """What a program depends on, besides the shape of its inputs. On a mesh every size is static."""
 
-    num_beams: int
+    method: Method
     max_length: int
-    samples: bool
-    top_k: int | None
+    top_k: int
 
     def search(self, options: tf.Tensor, draws: tf.Tensor) -> Search:
-        length_penalty, temperature, top_p = tf.unstack(options)
-        if self.samples:
-            return Sampling(draws, temperature, self.top_k, top_p)
-        return Greedy() if self.num_beams == 1 else BeamSearch(self.num_beams, length_penalty)
+        values = dict(zip(("length_penalty", "temperature", "top_p"), tf.unstack(options), strict=True))
+        return self.method.search({**values, "top_k": self.top_k, "draws": draws})
 
 
 class Generator:
@@ -55,8 +50,8 @@ class Generator:
 
     def __init__(self, backbone: ShardedBackbone, num_tokens: int) -> None:
         self._backbone, self._num_tokens, self._parts = backbone, num_tokens, backbone.cores.layout.batch
-        self._programs: dict[_Method, Program] = {}
-        self._shapes: dict[_Method, set[tuple[int, int]]] = collections.defaultdict(set)
+        self._programs: dict[_Fixed, Program] = {}
+        self._shapes: dict[_Fixed, set[tuple[int, int]]] = collections.defaultdict(set)
 
     def generate(
         self,
@@ -68,38 +63,40 @@ class Generator:
     ) -> list[list[int]]:
         """Returns each input's output, which ends in EOS unless it reached `max_length`."""
         draws = Draws(decoding, seed)
-        sorts = decoding.samples and (decoding.top_k, decoding.top_p) != (None, None)
-        top_k = min(decoding.top_k or self._num_tokens, self._num_tokens) if sorts else None
-        method = _Method(decoding.num_beams, decoding.max_length, decoding.samples, top_k)
-        if method not in self._programs:
-            build = functools.partial(self._build, method)
-            self._programs[method] = Program(self._backbone.cores, build, settings=["options"])
+        top_k = min(decoding.top_k or self._num_tokens, self._num_tokens)
+        fixed = _Fixed(Method.of(decoding), decoding.max_length, top_k)
+        if fixed not in self._programs:
+            build = functools.partial(self._build, fixed)
+            self._programs[fixed] = Program(self._backbone.cores, build, settings=["options"])
         options = np.array(
             [decoding.length_penalty, decoding.temperature or 1, decoding.top_p or 1], "float32"
         )
 
         outputs: list[list[int]] = [[] for _ in inputs]
-        limits = max(_MAX_HYPOTHESES // method.num_beams, 1) * self._parts, _MAX_INPUT_TOKENS * self._parts
+        limits = (
+            max(_MAX_HYPOTHESES // fixed.method.num_beams, 1) * self._parts,
+            _MAX_INPUT_TOKENS * self._parts,
+        )
         for batch in batches_by_length([len(ids) for ids in inputs], *limits, batch_size, verbose):
-            rows, length = self._shape(method, len(batch), len(inputs[batch[0]]))
+            rows, length = self._shape(fixed, len(batch), len(inputs[batch[0]]))
             filled = batch + batch[-1:] * (rows - len(batch))  # Copies end when their original does.
             arrays = self._lay_out([inputs[index] for index in filled], length)
-            arrays["draws"] = draws.of(filled) if method.samples else np.zeros((rows, 1), "float32")
-            tokens = self._programs[method]({**arrays, "options": options})["output"].numpy()
+            arrays["draws"] = draws.of(filled) if fixed.method.samples else np.zeros((rows, 1), "float32")
+            tokens = self._programs[fixed]({**arrays, "options": options})["output"].numpy()
             for index, ids in zip(batch, tokens, strict=False):
                 outputs[index] = ids[ids > 0].tolist()
         return outputs
 
-    def _shape(self, method: _Method, count: int, longest: int) -> tuple[int, int]:
+    def _shape(self, fixed: _Fixed, count: int, longest: int) -> tuple[int, int]:
         longest += not self._backbone.config.has_encoder
         fresh = power_of_two(count / self._parts) * self._parts, power_of_two(max(longest, _SHORTEST))
         usable = [
             (rows, length)
-            for rows, length in self._shapes[method]
+            for rows, length in self._shapes[fixed]
             if rows >= count and length >= longest and rows * length <= _MOST_WASTE * fresh[0] * fresh[1]
         ]
         shape = min(usable, default=fresh)
-        self._shapes[method].add(shape)
+        self._shapes[fixed].add(shape)
         return shape
 
     def _lay_out(self, inputs: Sequence[Sequence[int]], length: int) -> dict[str, np.ndarray]:
@@ -110,20 +107,20 @@ class Generator:
         real = pad([[1] * len(ids) for ids in backwards], length)
         return {"input_tokens": pad(backwards, length)[:, ::-1], "input_real": real[:, ::-1]}
 
-    def _build(self, method: _Method, mesh: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def _build(self, fixed: _Fixed, mesh: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         settings, batch = [inputs["options"], inputs["draws"]], inputs["draws"].shape[0]
-        beams, steps = named(beams=method.num_beams, steps=method.max_length)
+        beams, steps = named(beams=fixed.method.num_beams, steps=fixed.max_length)
         network = CachedNetwork(
             self._backbone.network(mesh),
             inputs["input_tokens"],
             inputs["input_real"],
             beams,
-            method.max_length,
+            fixed.max_length,
         )
-        described = _describe_state(method, batch, beams, steps)
+        described = _describe_state(fixed, batch, beams, steps)
 
         def start(options: tf.Tensor, draws: tf.Tensor, tokens: tf.Tensor) -> list[tf.Tensor]:
-            state = method.search(options, draws).start(tokens, method.max_length)
+            state = fixed.search(options, draws).start(tokens, fixed.max_length)
             return [state[name] for name in described]
 
         def advance(options: Any, draws: Any, step: Any, logits: Any, *values: tf.Tensor) -> list[tf.Tensor]:
@@ -131,7 +128,7 @@ class Generator:
             banned = tf.where((ids > 0) & (ids < self._num_tokens), 0.0, IMPOSSIBLE)
             log_probs = tf.nn.log_softmax(tf.reshape(logits, [-1, logits.shape[-1]])) + banned
             state: State = dict(zip(described, values, strict=True))
-            state, parents = method.search(options, draws).advance(state, log_probs, step)
+            state, parents = fixed.search(options, draws).advance(state, log_probs, step)
             parents = state["tokens"] if parents is None else tf.reshape(parents, logits.shape[:2])
             return [parents, *(state[name] for name in described)]
 
@@ -146,13 +143,13 @@ class Generator:
             )
             state = dict(zip(described, values, strict=True))
             still_open = mtf.reduce_sum(mtf.cast(mtf.logical_not(state["done"]), tf.float32))
-            cache = reorder(cache, parents) if method.num_beams > 1 else cache
+            cache = reorder(cache, parents) if fixed.method.num_beams > 1 else cache
             return tf.nest.flatten(
                 (per_core(goes_on, [step, still_open], dtype=tf.bool), step + 1, state, cache)
             )
 
         def goes_on(step: tf.Tensor, still_open: tf.Tensor) -> tf.Tensor:
-            return (step + 1 < method.max_length) & (still_open > 0)
+            return (step + 1 < fixed.max_length) & (still_open > 0)
 
         values = per_core_many(start, [*settings, network.first_tokens], list(described.values()))
         first = mtf.zeros(mesh, [], tf.int32), dict(zip(described, values, strict=True)), network.first_cache
@@ -160,7 +157,7 @@ class Generator:
         return {"output": state["output"]}
 
 
-def _describe_state(method: _Method, batch: Any, beams: Any, steps: Any) -> dict[str, tuple[list, tf.DType]]:
+def _describe_state(fixed: _Fixed, batch: Any, beams: Any, steps: Any) -> dict[str, tuple[list, tf.DType]]:
     """Returns the dimensions and dtype of each entry in the search's state."""
     described = {
         "tokens": ([batch, beams], tf.int32),
@@ -168,9 +165,9 @@ def _describe_state(method: _Method, batch: Any, beams: Any, steps: Any) -> dict
         "score": ([batch], tf.float32),
         "done": ([batch], tf.bool),
     }
-    if method.samples:
+    if fixed.method.samples:
         described["draws"] = [batch, steps], tf.float32
-    if method.num_beams > 1:
+    if fixed.method.num_beams > 1:
         described["beams"] = [batch, beams, steps], tf.int32
         described["beam_log_probs"] = [batch, beams], tf.float32
     return described

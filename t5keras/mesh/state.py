@@ -1,6 +1,7 @@
 """What decides a mesh's next update besides its weights, in files that know nothing of the mesh."""
 
 import json
+import math
 import os
 
 from t5keras import hub, storage
@@ -11,6 +12,8 @@ from t5keras.presets import tensor_file
 FORMAT_VERSION = 1
 STATE_FILE = "mesh_state.json"
 MOMENTS_FILE = "mesh_moments.safetensors"
+
+_MOST_STEPS = 2**31 - 1  # What an optimizer's counter is sure to hold.
 
 
 def save_state(folder: storage.Path, trainer: Trainer) -> None:
@@ -39,10 +42,13 @@ def load_state(folder: storage.Path, trainer: Trainer) -> None:
                 "To start anew from the folder's weights, load it as a preset only."
             )
     state = hub.read_json(path)
-    if state.get("format_version") != FORMAT_VERSION:
+    if "format_version" not in state:
+        raise InputError(f"{path} was not written by save_training_state. Name a folder that it wrote to.")
+    if state["format_version"] != FORMAT_VERSION:
         raise InputError(f"{path} is not in format {FORMAT_VERSION}. If a newer t5keras wrote it, upgrade.")
-    if any(type(state.get(name)) is not int or state[name] < 0 for name in ("step", "dropout_seed")):
-        raise InputError(f"{path} is damaged: step and dropout_seed must be whole numbers. Copy it again.")
+    for name, limit in (("step", _MOST_STEPS), ("dropout_seed", math.inf)):
+        if type(state.get(name)) is not int or not 0 <= state[name] <= limit:
+            raise InputError(f"{path} is damaged: {name} is {state.get(name)!r:.60}. Copy it again.")
     entries, moments = tensor_file.read_header(moments_path), trainer.sharded_optimizer.variables
     for name in sorted(entries.keys() | moments.keys()):
         if name not in entries or name not in moments or entries[name].shape != moments[name].shape:

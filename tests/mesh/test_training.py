@@ -148,13 +148,26 @@ def test_bfloat16_takes_nearly_the_same_steps(run):
     assert {part.dtype for weight in model.named_weights().values() for part in weight.slices} == {tf.float32}
 
 
-def test_state_that_does_not_fit_is_refused(run, tmp_path):
+def test_state_that_does_not_fit_or_is_damaged_is_refused(run, tmp_path):
     model = MeshT5(CONFIG, mesh={})
     with pytest.raises(InputError, match="same beta_1 and min_size_to_factor"):
         model.load_training_state(run.folder)
     with pytest.raises(InputError, match=r"mesh_state\.json is missing"):
         model.load_training_state(tmp_path)
     model.save_training_state(tmp_path)
-    (tmp_path / "mesh_state.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(InputError, match="upgrade"):
-        model.load_training_state(tmp_path)
+    state, moments = tmp_path / "mesh_state.json", tmp_path / "mesh_moments.safetensors"
+    late = {**json.loads(state.read_text()), "step": 10**30}
+    for path, content, message in [
+        (state, b'{"format_version": 2}', "upgrade"),
+        (state, state.read_bytes()[:-3], "not valid JSON"),
+        (state, b'{"vertices": []}', "not written by save_training_state"),
+        (state, json.dumps(late).encode(), "damaged: step is"),
+        (moments, moments.read_bytes()[:-3], "cut short"),
+        (moments, b"\x80\x04 a pickle", "not a safetensors file"),
+        (moments, (run.folder / "model.safetensors").read_bytes(), "does not fit this model"),
+    ]:
+        whole = path.read_bytes()
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=f"{path.name} .*{message}"):
+            model.load_training_state(tmp_path)
+        path.write_bytes(whole)
