@@ -5,8 +5,7 @@ import dataclasses
 import sys
 
 from t5keras.cli.credentials import seek_credentials_only_for
-from t5keras.cli.task_options import add_import_option
-from t5keras.cli.train import add_set_option, add_tpu_option
+from t5keras.cli.train import add_import_options, add_set_option, add_tpu_option
 from t5keras.errors import InputError
 
 
@@ -25,18 +24,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", **some, type=int, metavar="N", help="run each variant with these seeds")  # type: ignore[arg-type]
     add_set_option(parser)
     add_tpu_option(parser)
-    add_import_option(parser)
+    add_import_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    from t5keras.experiments.imports import allowed_imports
     from t5keras.experiments.studies import output_folder
+    from t5keras.experiments.studies.chains import listed_imports
     from t5keras.experiments.studies.cost import describe
     from t5keras.experiments.studies.files import absolute, load_study
     from t5keras.experiments.studies.stages import Agenda, Data
 
     study = load_study(args.name, args.set, tiny=args.tiny, data_dir=args.data_dir)
     study = study.narrowed(args.variants, args.tasks, args.seeds)
-    study = dataclasses.replace(study, imports=[*study.imports, *args.imports])
     seek_credentials_only_for([args.output or "", repr(study)])
     if args.dry_run:
         print(describe(Agenda(study, Data())))
@@ -45,11 +45,12 @@ def run(args: argparse.Namespace) -> None:
         return
     if not args.output or args.output.startswith("hf://"):
         raise InputError("Give --output, a folder for the stages and the tables. --dry-run needs none.")
+    imports = allowed_imports(args.name, listed_imports(study), args.imports, args.allow_imports)
+    study = dataclasses.replace(study, imports=imports)
     output_folder.check_output(absolute(args.output), study)
 
-    from t5keras.experiments.studies.run import (
-        run_study,
-    )  # Only now, so that bad input fails without the wait.
+    # Only now, so that bad input fails without the wait.
+    from t5keras.experiments.studies.run import run_study
 
-    print(run_study(study, args.output).markdown(), end="")
+    print(run_study(study, args.output, allow_imports=True).markdown(), end="")
     print(f"Saved the tables as {output_folder.table_path(args.output, study, '.*')}", file=sys.stderr)

@@ -10,7 +10,14 @@ from t5keras.cli.task_options import add_import_option
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_argument(parser)
     add_run_options(parser)
+    add_import_options(parser)
+
+
+def add_import_options(parser: argparse.ArgumentParser) -> None:
     add_import_option(parser)
+    parser.add_argument(
+        "--allow-imports", action="store_true", help="run the modules that the file lists under `imports`"
+    )
 
 
 def add_config_argument(parser: argparse.ArgumentParser) -> None:
@@ -53,13 +60,15 @@ def run(args: argparse.Namespace) -> None:
     import dataclasses
     import os
 
+    from t5keras.experiments.imports import allowed_imports
     from t5keras.experiments.model_folder import check_model_folder
     from t5keras.experiments.plan import make_plan
     from t5keras.experiments.yaml_files import load_experiment
 
     experiment = load_experiment(args.config, args.set)
+    imports = allowed_imports(args.config, experiment.imports, args.imports, args.allow_imports)
     seek_credentials_only_for([args.model_dir, repr(experiment)])
-    plan = make_plan(dataclasses.replace(experiment, imports=[*experiment.imports, *args.imports]))
+    plan = make_plan(dataclasses.replace(experiment, imports=imports))
     check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
 
     from t5keras.experiments.train import train  # Only now, so that bad input fails without the wait.

@@ -21,10 +21,10 @@ class History:
     def __init__(self, model_dir: str, step: int, writes: bool = True) -> None:
         self._path = os.path.join(model_dir, METRICS)
         self.records: list[dict[str, Any]] = []
-        for line in (
-            storage.read_bytes(self._path).splitlines() if step and storage.is_file(self._path) else []
-        ):
-            with contextlib.suppress(ValueError):  # A kill may have cut the last line short.
+        lines = storage.read_bytes(self._path).splitlines() if step and storage.is_file(self._path) else []
+        for line in lines:
+            # A kill may have cut the last line short, and a line that is no record is no reason to stop.
+            with contextlib.suppress(ValueError, LookupError, TypeError):
                 if (record := json.loads(line))["step"] <= step:
                     self.records.append(record)
         self._writer: Any = None

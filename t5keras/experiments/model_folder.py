@@ -47,7 +47,7 @@ def check_model_folder(folder: str, plan: Plan, overwrite: bool) -> bool:
     ):
         raise InputError(f"LoRA needs the model in {folder} to stay as it is. Give another --model-dir.")
     if not storage.is_remote(folder):
-        _check_writable(folder)
+        check_writable(folder, "--model-dir")
     # Hidden files are what a file browser, or a save that was killed, leaves in an empty folder.
     names = storage.list_folder(folder) if storage.exists(folder) else []
     names = [name for name in names if not name.startswith(".")]
@@ -77,7 +77,10 @@ def check_model_folder(folder: str, plan: Plan, overwrite: bool) -> bool:
 
 
 def _difference(folder: str, plan: Plan) -> str | None:
-    old = _flat(yaml_files.load_experiment(os.path.join(folder, PARAMS)).to_dict())
+    try:
+        old = _flat(yaml_files.load_experiment(os.path.join(folder, PARAMS)).to_dict())
+    except InputError as error:
+        return f"has a {PARAMS} that cannot be read ({str(error).rstrip('.')})"
     new = _flat(plan.experiment.to_dict())
     for key in {**old, **new}:
         if old.get(key) != new.get(key) and key not in _FREE:
@@ -142,14 +145,14 @@ def _flat(values: dict[str, Any]) -> dict[str, Any]:
     return {f"{name}.{key}": value for name, part in sections.items() for key, value in part.items()}
 
 
-def _check_writable(folder: str) -> None:
+def check_writable(folder: str, flag: str) -> None:
     nearest = os.path.abspath(folder)
     while not os.path.lexists(nearest):
         nearest = os.path.dirname(nearest)
     if not os.path.isdir(nearest):
-        raise InputError(f"Cannot save to {folder}: {nearest} is not a folder. Give another --model-dir.")
+        raise InputError(f"Cannot save to {folder}: {nearest} is not a folder. Give another {flag}.")
     if not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot save to {folder}: {nearest} is read-only. Give another --model-dir.")
+        raise InputError(f"Cannot save to {folder}: {nearest} is read-only. Give another {flag}.")
 
 
 def _is_t5(folder: str) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,9 @@ def deferred_signals(received: list[int]) -> Iterator[None]:
         if number == signal.SIGINT and received:
             raise KeyboardInterrupt
         received.append(number)
+        if number == signal.SIGINT:  # The first step takes long enough to look as if the key did nothing.
+            with contextlib.suppress(RuntimeError):  # The signal came in the middle of a write.
+                print("\nFinishing this step to save it. Ctrl-C again stops at once.", file=sys.stderr)
 
     numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, note) for number in numbers}

@@ -39,6 +39,7 @@ class TaskFeed:
         self.task = registry.get_task(_task_of(data), plan.tokenizer.with_tokens(plan.new_tokens))
         split = data.split or "train"
         self._examples = self._read(split, seed=trainer.seed, shard=shard)
+        report_cuts(self.task, split, plan.lengths)
         self.num_examples = num_examples(self.task, split) if trainer.steps is None else None
 
     def examples(self, model: T5) -> tf.data.Dataset:

@@ -36,7 +36,7 @@ def test_a_dry_run_lists_shared_stages_once_and_adds_up_their_tokens(capsys):
     [
         (["architecture", "--dry-run"], "Did you mean 'architectures'?"),
         (["objectives"], "Give --output"),
-        (["objectives", "--output", __file__], "not a folder that can be written to"),
+        (["objectives", "--output", __file__], "is not a folder. Give another --output"),
         (["objectives", "--dry-run", "--tasks", "Glue"], "no task 'Glue'"),
         (["objectives", "--dry-run", "--seeds", "1", "1"], "names a seed twice"),
         (["objectives", "--dry-run", "--set", "trainer.step=1"], "Did you mean 'steps'?"),

@@ -15,6 +15,7 @@ import filelock
 import numpy as np
 import pytest
 import tensorflow as tf
+import yaml
 
 from t5keras import InputError, checkpoint_folders, storage
 from t5keras.cli.main import main
@@ -53,7 +54,7 @@ def command(tmp_path_factory):
     (folder / "team.py").write_text(TEAM)
     (folder / "run.yaml").write_text(EXPERIMENT.format(folder=folder))
     return lambda model_dir, *sets: [
-        *("train", str(folder / "run.yaml"), "--model-dir", str(model_dir)),
+        *("train", str(folder / "run.yaml"), "--allow-imports", "--model-dir", str(model_dir)),
         *(["--set", *sets] if sets else []),
     ]
 
@@ -126,7 +127,7 @@ def test_sigterm_a_full_disk_and_more_steps_lose_nothing_on_a_remote_folder(
     np.testing.assert_array_equal(weights(folder), weights(unbroken))
 
 
-def test_a_pipeline_that_cannot_be_saved_is_replayed_with_a_warning(
+def test_after_ctrl_c_a_pipeline_that_cannot_be_saved_is_replayed_with_a_warning(
     command, unbroken, tmp_path, monkeypatch, capsys
 ):
     def with_a_generator(*arguments, batches=feeds.batches):
@@ -136,8 +137,13 @@ def test_a_pipeline_that_cannot_be_saved_is_replayed_with_a_warning(
         return tf.data.Dataset.zip(batches(*arguments), counter).map(lambda batch, _: batch)
 
     monkeypatch.setattr(feeds, "batches", with_a_generator)
-    assert main(command(tmp_path, "trainer.steps=10")) == 0
-    assert "cannot be saved" in capsys.readouterr().err
+    with monkeypatch.context() as patch:
+        at_step(patch, 9, lambda: signal.raise_signal(signal.SIGINT))
+        assert main(command(tmp_path)) == 128 + signal.SIGINT
+    err = capsys.readouterr().err
+    assert "cannot be saved" in err and "Stopped, and saved step 10." in err
+    with open(tmp_path / "metrics.jsonl", "a") as log:
+        log.write('[]\n{"note": "no step"}\n{"step": 1')
     assert main(command(tmp_path)) == 0
     assert "10 batches are skipped" in capsys.readouterr().err
     np.testing.assert_array_equal(weights(tmp_path), weights(unbroken))
@@ -164,6 +170,21 @@ def test_overwrite_resumes_its_own_unfinished_run_and_keeps_the_weights_of_anoth
     model_folder.begin(folder, other, resumes=False)
     assert checkpoint_folders.steps(folder) == []
     np.testing.assert_array_equal(weights(folder), weights(unbroken))
+
+
+def test_a_folders_stored_experiment_is_only_read_and_may_be_damaged(command, unbroken, tmp_path):
+    folder, plan = shutil.copytree(unbroken, tmp_path / "run"), make_plan(load_experiment(command("")[1]))
+    (tmp_path / "theirs.py").write_text("raise SystemExit('It ran.')")
+    params = yaml.safe_load((folder / "params.yaml").read_text())
+    text = yaml.safe_dump({**params, "imports": [str(tmp_path / "theirs.py")]}, sort_keys=False)
+    (folder / "params.yaml").write_text(text)
+    assert main(command(folder)) == 0
+
+    (folder / "params.yaml").write_text(text[: text.index("data:")])
+    (folder / checkpoint_folders.UNFINISHED).touch()
+    with pytest.raises(InputError, match=r"has a params\.yaml that cannot be read .* or --overwrite"):
+        model_folder.check_model_folder(str(folder), plan, overwrite=False)
+    assert not model_folder.check_model_folder(str(folder), plan, overwrite=True)
 
 
 def test_a_changed_vocabulary_and_a_users_own_logs_are_refused(command, unbroken, tmp_path):

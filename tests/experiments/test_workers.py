@@ -68,7 +68,7 @@ def command(tmp_path_factory):
     (folder / "team.py").write_text(TEAM)
     (folder / "run.yaml").write_text(EXPERIMENT.format(folder=folder))
     return lambda model_dir, *sets: [
-        *("train", str(folder / "run.yaml"), "--model-dir", str(model_dir)),
+        *("train", str(folder / "run.yaml"), "--allow-imports", "--model-dir", str(model_dir)),
         *("--set", "model.decoding.max_length=3", *sets),
     ]
 

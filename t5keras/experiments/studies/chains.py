@@ -40,6 +40,17 @@ def laid_over(base: Values, changes: Values) -> Values:
     return merge(base, changes)
 
 
+def experiments_of(study: Study) -> list[Experiment]:
+    """Returns the experiments of every variant on every task, and so checks them."""
+    chains = (make_chain(study, row, task) for row in study.rows for task in study.tasks)
+    return [experiment for chain in chains for experiment in chain.values()]
+
+
+def listed_imports(study: Study) -> list[str]:
+    """A phase may list modules of its own, or have them from the experiment that it extends."""
+    return [module for each in (study, *experiments_of(study)) for module in each.imports]
+
+
 def make_chain(study: Study, row: str, task: str) -> dict[str, Experiment]:
     """Returns the experiment of each phase that the variant has, in order.
 

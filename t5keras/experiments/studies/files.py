@@ -9,7 +9,7 @@ from t5keras.data.files import read_lines
 from t5keras.errors import InputError, suggest
 from t5keras.experiments import yaml_files
 from t5keras.experiments.schema import Experiment
-from t5keras.experiments.studies.chains import check_baseline, laid_over, make_chain
+from t5keras.experiments.studies.chains import check_baseline, experiments_of, laid_over
 from t5keras.experiments.studies.schema import PHASES, Study, Values, parse_study
 
 FORMAT_VERSION = 1
@@ -38,9 +38,7 @@ def load_study(
         study = parse_study(os.path.splitext(os.path.basename(path))[0], values, tiny)
         data_dir = data_dir or _named_data_dir(study)
         study = dataclasses.replace(study, data_dir=data_dir and absolute(data_dir), last_word=last_word)
-        for row in study.rows:
-            for task in study.tasks:
-                make_chain(study, row, task)
+        experiments_of(study)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     return study

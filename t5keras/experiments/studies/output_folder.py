@@ -2,10 +2,12 @@
 
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
 from t5keras import hub, storage
 from t5keras.errors import InputError
+from t5keras.experiments.model_folder import check_writable
 from t5keras.experiments.studies import stages
 from t5keras.experiments.studies.schema import Study
 
@@ -23,11 +25,7 @@ def table_path(output: str, study: Study, ending: str) -> str:
 def check_output(output: str, study: Study) -> None:
     """Refuses a folder that cannot be written, or where a file that no study wrote would be replaced."""
     if not storage.is_remote(output):
-        nearest = output
-        while not os.path.lexists(nearest):
-            nearest = os.path.dirname(nearest)
-        if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
-            raise InputError(f"{nearest} is not a folder that can be written to. Give another --output.")
+        check_writable(output, "--output")
     tables = [table_path(output, study, ending) for ending in ENDINGS]
     ours = _tables(output)
     for path in tables:
@@ -45,7 +43,20 @@ def claim(output: str, study: Study) -> None:
 def read_result(output: str, stage: stages.Stage) -> Scores | None:
     """Returns a finished stage's scores, which may be empty, or None if it is not finished."""
     path = os.path.join(stage.folder(output), RESULT)
-    return _read(path, "scores") if storage.is_file(path) else None
+    tasks = stage.experiment.evaluation.tasks or ()
+
+    def are_whole(scores: Any) -> bool:
+        return isinstance(scores, dict) and all(_are_metrics(scores.get(task)) for task in tasks)
+
+    return _read(path, "scores", are_whole) if storage.is_file(path) else None
+
+
+def read_metrics(path: str) -> dict[str, float]:
+    """Returns the metrics in the record of a task's best model."""
+    metrics = _json(path).get("metrics")
+    if not _are_metrics(metrics):
+        raise _damaged(path)
+    return dict(metrics)
 
 
 def write_result(output: str, stage: stages.Stage, scores: Scores) -> None:
@@ -57,17 +68,38 @@ def write_result(output: str, stage: stages.Stage, scores: Scores) -> None:
 
 def _tables(output: str) -> list[str]:
     path = os.path.join(output, MARKER)
-    return _read(path, "tables") if storage.is_file(path) else []
+    return _read(path, "tables", _are_names) if storage.is_file(path) else []
 
 
-def _read(path: str, key: str) -> Any:
-    try:
-        values = hub.read_json(path)
-    except InputError:
-        raise InputError(f"{path} is damaged. Delete it, and run the same command again.") from None
-    if values.get("format_version") != FORMAT_VERSION or key not in values:
+def _are_names(names: Any) -> bool:
+    return isinstance(names, list) and all(isinstance(name, str) for name in names)
+
+
+def _are_metrics(metrics: Any) -> bool:
+    values = metrics.values() if isinstance(metrics, dict) else ()
+    return bool(values) and all(type(value) in (int, float) for value in values)
+
+
+def _read(path: str, key: str, is_whole: Callable[[Any], bool]) -> Any:
+    values = _json(path)
+    if "format_version" not in values:
+        raise InputError(f"{path} was not written by a study. Move it away, or give another --output.")
+    if values["format_version"] != FORMAT_VERSION:
         raise InputError(f"{path} is not in format {FORMAT_VERSION}. If a newer t5keras wrote it, upgrade.")
+    if not is_whole(values.get(key)):
+        raise _damaged(path)
     return values[key]
+
+
+def _json(path: str) -> dict[str, Any]:
+    try:
+        return hub.read_json(path)
+    except InputError:
+        raise _damaged(path) from None
+
+
+def _damaged(path: str) -> InputError:
+    return InputError(f"{path} is damaged. Delete it, and run the same command again.")
 
 
 def _write(path: str, values: dict[str, Any]) -> None:

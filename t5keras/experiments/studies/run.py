@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import keras
 
-from t5keras import hub, storage
+from t5keras import storage
 from t5keras.ensemble import Ensemble
 from t5keras.errors import DataWarning, InputError
 from t5keras.evaluation import best
@@ -80,7 +80,7 @@ def _opened(study: Study, output: str, imports: list[str]) -> Iterator[tuple[Age
     with contextlib.ExitStack() as undo:
         undo.callback(set_data_dir, get_data_dir())
         set_data_dir(study.data_dir)
-        load_tasks([*study.imports, *(name for each in experiments for name in each.imports)])
+        load_tasks(imports)
         if study.tiny is None:
             yield Agenda(study, Inventory()), []
             return

@@ -106,6 +106,24 @@ def test_a_damaged_result_is_named_and_costs_only_its_stage(go, trainer, study_f
     assert len(trainer.runs) == 1
 
 
+@pytest.mark.parametrize(
+    ("pattern", "values", "words"),
+    [
+        ("stages/finetune-*/result.json", {"format_version": 1, "scores": {}}, "is damaged"),
+        ("stages/finetune-*/result.json", {"format_version": 1, "scores": [1]}, "is damaged"),
+        ("stages/finetune-*/result.json", {"format_version": 2}, "is not in format 1"),
+        ("studies.json", {"format_version": 1, "tables": 5}, "is damaged"),
+        ("studies.json", {"cohorts": []}, "was not written by a study"),
+    ],
+)
+def test_a_foreign_file_in_the_output_is_named(go, study_file, tmp_path, pattern, values, words):
+    go(study_file(), tasks=["SST"])
+    (path,) = (tmp_path / "out").glob(pattern)
+    path.write_text(json.dumps(values))
+    with pytest.raises(InputError, match=f"{path.name} {words}"):
+        go(study_file(), tasks=["SST"])
+
+
 def test_a_signal_in_a_stages_last_step_stops_the_study_and_keeps_the_stage(go, trainer, study_file):
     trainer.signal = signal.SIGTERM
     with pytest.raises(SystemExit, match="143"):

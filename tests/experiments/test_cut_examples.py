@@ -1,0 +1,44 @@
+import warnings
+
+import pytest
+import seqio
+import tensorflow as tf
+
+from t5keras import DataWarning, registry
+from t5keras.experiments.cut_examples import report_cuts
+from tests import tiny
+
+
+@pytest.fixture(scope="module")
+def task():
+    """With EOS, its inputs have 2 to 6 tokens and its targets 2 or 3."""
+    rows = {"inputs": ["the " * words for words in range(1, 6)], "targets": ["the"] * 4 + ["the the"]}
+    source = seqio.FunctionDataSource(
+        lambda split, shuffle_files: tf.data.Dataset.from_tensor_slices(rows), ["train"]
+    )
+    steps = [seqio.preprocessors.tokenize, seqio.preprocessors.append_eos_after_trim]
+    task = seqio.Task("words", source, registry.DEFAULT_OUTPUT_FEATURES, steps)
+    return registry.get_task(task, tiny.tokenizer())
+
+
+def notices(task, input_length, target_length):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        report_cuts(task, "train", {"input_length": input_length, "target_length": target_length})
+    return [str(each.message) for each in caught if each.category is DataWarning]
+
+
+def test_examples_that_are_too_long_are_counted_by_task(task):
+    inputs, targets = notices(task, 4, 2)
+    assert "inputs had more than 4 tokens, and lost the rest: 2 of the first 5 in words." in inputs
+    assert "1 of the first 5 in words. Raise target_length" in targets
+
+
+def test_an_example_that_just_fits_is_not_cut(task):
+    assert notices(task, 6, 3) == []
+
+
+def test_an_objective_fills_its_rows_without_a_notice(tmp_path):
+    (tmp_path / "text.txt").write_text("The cat sat on the mat.\n" * 100)
+    task = registry.get_task(registry.text_task(str(tmp_path), "span_corruption"), tiny.tokenizer())
+    assert notices(task, 16, 8) == []
