@@ -16,12 +16,14 @@ def project(x: Tensor, kernel: Tensor) -> Tensor:
     """
     outputs, inputs = kernel.shape
     rows = ops.reshape(x, (-1, inputs))  # Flat, or the kernel's gradient would be made once for each row.
-    if x.shape[-2] == 1 and runtime() in ("eigen", "xla"):  # They are far slower with the kernel last.
+    step = runtime() if x.shape[-2] == 1 else None
+    if step in ("eigen", "xla"):  # They are far slower with the kernel last.
         y = ops.transpose(ops.matmul(kernel, ops.transpose(rows)))
-    elif x.shape[-2] == 1 or runtime() == "litert" or keras.backend.standardize_dtype(x.dtype) != "float32":
+    elif step == "onednn" or runtime() == "litert" or keras.backend.standardize_dtype(x.dtype) != "float32":
         y = ops.matmul(rows, ops.transpose(kernel))
     else:
         # This gives the kernel's gradient without transposing it, but is far slower in 16 bits on a CPU.
+        # With AVX-512 it also suits a step, as the product above is twice as slow from 16 rows on.
         # Without an option, Keras 3.16 would turn it into the product above.
         y = ops.einsum("ri,oi->ro", rows, kernel, optimize="greedy")
     return ops.reshape(y, (*leading_shape(x, len(x.shape) - 1), outputs))

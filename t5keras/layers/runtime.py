@@ -3,14 +3,23 @@
 import contextlib
 import contextvars
 import os
+import pathlib
 from collections.abc import Iterator
 from typing import Literal
 
-Runtime = Literal["onednn", "eigen", "xla", "litert"]  # The first two are TensorFlow's own kernels.
+# The first three are TensorFlow's own kernels.
+Runtime = Literal["onednn", "onednn-avx512", "eigen", "xla", "litert"]
 
-_runtime: contextvars.ContextVar[Runtime] = contextvars.ContextVar(
-    "runtime", default="onednn" if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" else "eigen"
-)
+
+def _tensorflow_kernels() -> Runtime:
+    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1":
+        return "eigen"
+    cpu = pathlib.Path("/proc/cpuinfo")
+    return "onednn-avx512" if cpu.exists() and b"avx512f" in cpu.read_bytes() else "onednn"
+
+
+_DEFAULT = _tensorflow_kernels()
+_runtime: contextvars.ContextVar[Runtime] = contextvars.ContextVar("runtime", default=_DEFAULT)
 
 
 def runtime() -> Runtime:

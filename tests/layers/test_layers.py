@@ -1,3 +1,5 @@
+import typing
+
 import keras
 import numpy as np
 import pytest
@@ -6,7 +8,9 @@ from keras import ops
 
 from t5keras import T5, T5Config, layers
 from t5keras.layers.dropout import SharedDropout
+from t5keras.layers.projection import project
 from t5keras.layers.relative_position_bias import bucket_table
+from t5keras.layers.runtime import Runtime, tracing_for
 from tests import tiny
 
 
@@ -123,3 +127,12 @@ def test_each_precision_trains_with_the_product_that_a_cpu_is_fastest_at(policy,
     layer.build()
     graph = tf.function(layer).get_concrete_function(tf.TensorSpec([None, None, 4])).graph
     assert {op.type for op in graph.get_operations()} & {"Einsum", "MatMul"} == {product}
+
+
+@pytest.mark.parametrize("runtime", typing.get_args(Runtime))
+def test_a_decoding_step_is_the_same_product_for_every_runtime(runtime):
+    x, kernel = (
+        np.random.default_rng(0).normal(size=shape).astype("float32") for shape in [(3, 1, 4), (6, 4)]
+    )
+    with tracing_for(runtime):
+        np.testing.assert_allclose(project(x, kernel), x @ kernel.T, atol=1e-5)
