@@ -7,10 +7,13 @@ from collections.abc import Iterator, Sequence
 from t5keras import config_json, hub, storage
 from t5keras.errors import InputError
 from t5keras.manifest import EXPORT_FILE, read_manifest
+from t5keras.settings import check_names, whole_number
 
 ARCHITECTURES = ("encoder_decoder", "shared", "language_model", "prefix_lm")
 FEED_FORWARDS = ("relu", "gated_gelu")
 LORA_TARGETS = ("query", "key", "value", "output", "feed_forward")
+# Far above any model. Without them, a damaged config.json could keep loading busy for ever.
+MAX_LAYERS, MAX_SIZE = 1024, 2**21
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,9 +71,9 @@ class T5Config:
             object.__setattr__(self, "num_decoder_layers", self.num_layers)
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            counts = field.type is int or (field.type == int | None and value is not None)
-            if counts and (type(value) is not int or value < 1):
-                raise InputError(f"{field.name} must be a whole number above 0, not {value!r}.")
+            if field.type is int or (field.type == int | None and value is not None):
+                most = MAX_LAYERS if field.name.endswith("_layers") else MAX_SIZE
+                object.__setattr__(self, field.name, whole_number(field.name, value, most=most))
             if field.type is float and (not isinstance(value, int | float) or not 0 <= value < 1):
                 raise InputError(f"{field.name} must be a number from 0 to below 1, not {value!r}.")
             if field.type is bool and not isinstance(value, bool):
@@ -93,7 +96,8 @@ class T5Config:
             return
         if not self.lora_rank:
             raise InputError("lora_targets needs a lora_rank.")
-        if isinstance(targets, str) or not targets or not all(name in LORA_TARGETS for name in targets):
+        is_list = isinstance(targets, list | tuple | set | frozenset)
+        if not is_list or not targets or not all(name in LORA_TARGETS for name in targets):
             raise InputError(
                 f"LoRA's targets are a list of some of {', '.join(LORA_TARGETS)}, not {targets!r}."
             )
@@ -106,6 +110,7 @@ class T5Config:
 
     def replace(self, **changes: object) -> "T5Config":
         """Returns a copy with some fields changed. Equally deep stacks stay so if `num_layers` changes."""
+        check_names(self, changes, "field of T5Config")
         if "num_layers" in changes and self.num_decoder_layers == self.num_layers:
             changes.setdefault("num_decoder_layers", changes["num_layers"])
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """T5's encoder alone."""
 
+import math
 from typing import Any
 
 import keras
@@ -16,6 +17,7 @@ from t5keras.layers.base import FixedPolicy, Tensor, blank_weights
 from t5keras.models.weights import named_weights
 from t5keras.presets import keras_config
 from t5keras.presets.load import open_preset
+from t5keras.presets.room import check_room
 from t5keras.presets.unwritten import Unwritten
 from t5keras.settings import Settings
 from t5keras.text.tokenizer import Tokenizer
@@ -43,6 +45,8 @@ class T5Encoder(ReadsText, FixedPolicy, keras.Model):
         settings: Settings | None = None,
         **kwargs: Any,
     ) -> None:
+        if isinstance(config, T5Config):
+            check_room("This encoder", _num_parameters(config), kwargs.get("dtype"))
         super().__init__(**{**kwargs, "autocast": False})
         self._take_text(config, tokenizer, settings)
         if not config.has_encoder:
@@ -63,6 +67,7 @@ class T5Encoder(ReadsText, FixedPolicy, keras.Model):
         """Loads the encoder of any preset. `kwargs` are Keras's, such as `name`."""
         source = open_preset(preset)
         shared = source.config.architecture == "shared"
+        check_room(f"The encoder of {preset}", _num_parameters(source.config), dtype)
         source.check(only_encoder=not shared)
         with blank_weights(Unwritten()):
             model = cls(source.config, source.tokenizer, source.settings, dtype=dtype, **kwargs)
@@ -102,6 +107,11 @@ class T5Encoder(ReadsText, FixedPolicy, keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "T5Encoder":
         return keras_config.from_config(cls, config)
+
+
+def _num_parameters(config: T5Config) -> int:
+    shapes = config.replace(architecture="encoder_decoder").weight_shapes()
+    return sum(math.prod(shapes[name]) for name in shapes if name.startswith(("embedding/", "encoder/")))
 
 
 def _tokens(inputs: Any) -> Tensor:

@@ -1,5 +1,6 @@
 """Several T5 models that answer as one."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -8,6 +9,7 @@ from t5keras.config import T5Config
 from t5keras.errors import InputError
 from t5keras.layers.base import Tensor
 from t5keras.models.ensemble import EnsembleBackbone
+from t5keras.presets.room import check_room
 from t5keras.t5 import T5
 from t5keras.traced_answers import TracedAnswers
 from t5keras.training.fitting import Fitting
@@ -42,8 +44,10 @@ class Ensemble(TracedAnswers, Fitting, TokenModel):
 
     @classmethod
     def from_presets(cls, presets: Sequence[storage.Path], dtype: Any = None) -> "Ensemble":
-        if isinstance(presets, str):
+        if isinstance(presets, str | os.PathLike):
             raise InputError(f"An ensemble takes a list of presets, not the one text {presets!r}.")
+        presets = list(presets)
+        check_room("This ensemble", sum(T5Config.from_preset(each).num_parameters for each in presets), dtype)
         return cls([T5.from_preset(preset, dtype=dtype) for preset in presets])
 
     @property

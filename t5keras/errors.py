@@ -15,6 +15,12 @@ class DataWarning(UserWarning):
     """Text did not reach the model, or come out of it, whole: it was cut, or had unknown characters."""
 
 
+def first_line(error: BaseException) -> str:
+    """Returns another library's account of a fault, short enough to quote."""
+    lines = str(getattr(error, "message", error)).strip().splitlines()
+    return lines[0][:200].rstrip(".") if lines else type(error).__name__
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Returns ` Did you mean 'x'?` for the known name nearest to `name`, or "" if none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1)

@@ -11,11 +11,13 @@ import warnings
 from typing import Any
 
 from t5keras import checkpoint_folders, storage
-from t5keras.errors import InputError, suggest
+from t5keras.errors import InputError, first_line, suggest
 from t5keras.released import RELEASES, Release
 
 CONFIG_FILE = "config.json"
 
+# Where the links of a Hugging Face cache lead. Such a file is named by a hash of its content.
+_CACHED_BLOB = re.compile(r"[/\\]blobs[/\\](?:[0-9a-f]{2}[/\\])?[0-9a-f]{40,64}\Z")
 _HUB_URL = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([\w./-]+))?")
 
 
@@ -45,8 +47,9 @@ class Source(abc.ABC):
 
 
 def read_json(path: str) -> dict[str, Any]:
+    content = storage.read_small_file(path, "a JSON file of a model")
     try:
-        values = json.loads(storage.read_bytes(path))
+        values = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({error}). Copy or save the preset again.") from None
     if not isinstance(values, dict):
@@ -59,10 +62,26 @@ class _Folder(Source):
         self.name = path
 
     def find(self, *files: str) -> str | None:
-        return next(filter(storage.is_file, (os.path.join(self.name, file) for file in files)), None)
+        return next(filter(self._holds, (os.path.join(self.name, file) for file in files)), None)
 
     def list_files(self) -> list[str]:
         return storage.list_folder(self.name)
+
+    def _holds(self, path: str) -> bool:
+        """An unpacked archive may have links to any file of this machine, or a pipe that never ends."""
+        if storage.is_remote(path) or not os.path.lexists(path):
+            return storage.is_file(path)
+        real, folder = os.path.realpath(path), os.path.join(os.path.realpath(self.name), "")
+        if not os.path.isfile(real):
+            raise InputError(
+                f"{path} is not a file, or is a link to none. Copy the preset again, with cp -rL."
+            )
+        if not real.startswith(folder) and not _CACHED_BLOB.search(real):
+            raise InputError(
+                f"{path} is a link to {real}, outside the preset's folder. If that is the file you mean, "
+                "put a copy or a hard link in its place, as cp -rL does."
+            )
+        return True
 
 
 class _Repository(Source):
@@ -74,7 +93,7 @@ class _Repository(Source):
             self.release = next((r for r in RELEASES.values() if r.repository == repository), None)
 
     def find(self, *files: str) -> str | None:
-        cached = _Folder(self._snapshot).find(*files)
+        cached = next(filter(os.path.isfile, (os.path.join(self._snapshot, file) for file in files)), None)
         if cached is not None:
             return cached
         file = next((file for file in files if file in self._listing), None)
@@ -118,7 +137,7 @@ class _Repository(Source):
     @functools.cached_property
     def _listing_or_error(self) -> list[str] | Exception:
         """The commit's files. The list is kept on disk, since the cache cannot tell absent from unfetched."""
-        import huggingface_hub
+        import huggingface_hub.constants
 
         folder = os.path.join(huggingface_hub.constants.HF_ASSETS_CACHE, "t5keras")
         path = os.path.join(folder, f"{self._commit}.json")
@@ -146,10 +165,9 @@ class _Repository(Source):
             raise InputError(self._failure(file, error)) from error
 
     def _failure(self, what: str, error: Exception) -> str:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         return (
             f"{self.name}: could not download {what} from {self._repository} on the Hugging Face Hub "
-            f"({cause.rstrip('.')}). Check the name and the connection; a private model needs HF_TOKEN. "
+            f"({first_line(error)}). Check the name and the connection; a private model needs HF_TOKEN. "
             "Without a network, give a folder that holds the model."
         )
 
@@ -176,7 +194,8 @@ def locate(preset: storage.Path) -> Source:
             return _Folder(path)
         return _Folder(checkpoint_folders.latest(path) or path)  # A run that has not finished.
     if storage.exists(path):
-        raise InputError(f"{name} is a file. A preset is the folder that holds {CONFIG_FILE}.")
+        hint = " Open this one with keras.saving.load_model." if name.endswith(".keras") else ""
+        raise InputError(f"{name} is a file. A preset is the folder that holds {CONFIG_FILE}.{hint}")
     hint = suggest(name, RELEASES)
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not os.path.isdir(os.path.dirname(name)):
         hint = f" For a model on the Hugging Face Hub, write hf://{name}."

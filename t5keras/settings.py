@@ -1,7 +1,6 @@
 """How a model treats text: what is saved with it besides its shape, weights and vocabulary."""
 
 import dataclasses
-import math
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +9,9 @@ from t5keras.errors import InputError, suggest
 
 MAX_LENGTH = 16384
 MAX_BEAMS = 256
+MAX_BATCH_SIZE = 65536
+# Within these, no score leaves float32's range, and a token that is ruled out stays so.
+_MAX_LENGTH_PENALTY, _LEAST_TEMPERATURE, _MAX_TEMPERATURE = 10, 1e-20, 1000
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
@@ -21,17 +23,19 @@ def whole_number(name: str, value: Any, least: int = 1, most: int | None = None)
     return int(value)
 
 
-def _real_number(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or not math.isfinite(value) or value < 0:
-        raise InputError(f"{name} must be a number of at least 0, not {value!r}.")
+def _real_number(name: str, value: Any, most: float) -> float:
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not 0 <= value <= most:
+        raise InputError(f"{name} must be a number from 0 to {most}, not {value!r}.")
     return float(value)
 
 
-def _check_names(cls: Any, values: Mapping[str, Any], kind: str) -> None:
+def check_names(cls: Any, values: Mapping[str, Any], kind: str) -> None:
     known = [field.name for field in dataclasses.fields(cls)]
     for name in values:
         if name not in known:
-            raise InputError(f"{name!r} is no {kind}.{suggest(name, known)} There are: {', '.join(known)}.")
+            raise InputError(
+                f"{name!r} is no {kind}.{suggest(str(name), known)} There are: {', '.join(known)}."
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,15 +62,16 @@ class Decoding:
         checked: dict[str, Any] = {
             "max_length": whole_number("max_length", self.max_length, most=MAX_LENGTH),
             "num_beams": whole_number("num_beams", self.num_beams, most=MAX_BEAMS),
-            "length_penalty": _real_number("length_penalty", self.length_penalty),
+            "length_penalty": _real_number("length_penalty", self.length_penalty, _MAX_LENGTH_PENALTY),
         }
         if self.temperature is not None:
-            checked["temperature"] = _real_number("temperature", self.temperature)
+            temperature = _real_number("temperature", self.temperature, _MAX_TEMPERATURE)
+            checked["temperature"] = temperature and max(temperature, _LEAST_TEMPERATURE)
         if self.top_k is not None:
             checked["top_k"] = whole_number("top_k", self.top_k)
         if self.top_p is not None:
-            checked["top_p"] = _real_number("top_p", self.top_p)
-            if not 0 < self.top_p <= 1:
+            checked["top_p"] = _real_number("top_p", self.top_p, 1)
+            if not self.top_p:
                 raise InputError(f"top_p must be above 0 and at most 1, not {self.top_p!r}.")
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -82,7 +87,7 @@ class Decoding:
 
     def replace(self, **changes: Any) -> "Decoding":
         """Returns a copy with the options that are not None. Asking for one method turns the other off."""
-        _check_names(self, changes, "decoding option")
+        check_names(self, changes, "decoding option")
         changes = {name: value for name, value in changes.items() if value is not None}
         other: dict[str, Any] = {}
         if changes.keys() & {"temperature", "top_k", "top_p"} and changes.get("temperature") != 0:
@@ -119,9 +124,9 @@ class Settings:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Settings":
-        _check_names(cls, values, "model setting")
+        check_names(cls, values, "model setting")
         decoding = values.get("decoding", {})
         if not isinstance(decoding, Mapping):
             raise InputError(f"decoding must be a mapping of options, not {decoding!r}.")
-        _check_names(Decoding, decoding, "decoding option")
+        check_names(Decoding, decoding, "decoding option")
         return cls(**{**values, "decoding": Decoding(**decoding)})

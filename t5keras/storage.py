@@ -13,7 +13,11 @@ import uuid
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from t5keras.errors import InputError
+
 Path = str | os.PathLike[str]
+
+MAX_SMALL_FILE = 2**28  # The tokenizer.json of mT5's 250,000 tokens has 16 MB.
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://")
 
@@ -109,6 +113,13 @@ def replace_file(path: Path) -> Iterator[BinaryIO]:
 def read_bytes(path: Path) -> bytes:
     with open_file(path) as file:
         return file.read()
+
+
+def read_small_file(path: Path, kind: str) -> bytes:
+    """Reads a config or a vocabulary, unless it is so large that it must be something else."""
+    if (length := size(path)) > MAX_SMALL_FILE:
+        raise InputError(f"{path} has {length:,} bytes, and {kind} has at most {MAX_SMALL_FILE:,}.")
+    return read_bytes(path)
 
 
 def write_bytes(path: Path, data: bytes) -> None:

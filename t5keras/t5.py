@@ -16,6 +16,7 @@ from t5keras.models.backbone import Backbone
 from t5keras.models.vocabulary import add_rows
 from t5keras.presets import adapter_file, keras_config
 from t5keras.presets.load import open_preset
+from t5keras.presets.room import check_room
 from t5keras.presets.save import save_preset
 from t5keras.presets.unwritten import Unwritten
 from t5keras.settings import Settings
@@ -59,6 +60,8 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
         settings: Settings | None = None,
         **kwargs: Any,
     ) -> None:
+        if isinstance(config, T5Config):
+            check_room("This model", config.num_parameters, kwargs.get("dtype"))
         super().__init__(**kwargs)
         self._take_text(config, tokenizer, settings)
         self.backbone = Backbone(config, name="backbone", dtype=self.dtype_policy)
@@ -89,16 +92,18 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
         """
         source = open_preset(preset)
         config = source.config.replace(**changes)
+        check_room(preset, config.num_parameters, dtype)
         if not load_weights:
             return cls(config, source.tokenizer, source.settings, dtype=dtype)
         if not config._can_start_from(source.config):
             raise InputError(
                 f"The weights of {preset} do not fit {changes}. Pass load_weights=False to start anew."
             )
+        tokenizer, settings = source.tokenizer, source.settings  # Their faults show before the long download.
         source.check()
         saved = config._without_lora().replace(adapter_size=source.config.adapter_size)
         with blank_weights(Unwritten()):
-            model = cls(saved, source.tokenizer, source.settings, dtype=dtype)
+            model = cls(saved, tokenizer, settings, dtype=dtype)
         source.load_into(model._named_weights())
         if lacking := {key: value for key, value in config._additions.items() if key not in saved._additions}:
             model._extend(**lacking)

@@ -10,6 +10,7 @@ from t5keras.inference.generator import Generator
 from t5keras.inference.host_copy import HostCopy
 from t5keras.inference.scorer import Scorer
 from t5keras.models.backbone import Backbone
+from t5keras.presets.room import check_room_to_train
 from t5keras.workers import is_tpu
 
 
@@ -19,12 +20,17 @@ class TracedAnswers(Answers):
     backbone: Backbone
     distribute_strategy: Any
     _is_distributed: Any
+    _has_room_to_train: bool
 
     def _about_to_train(self) -> None:
         if isinstance(self._generator, handover.Handover):
             self._generator.release()
+        if not self._has_room_to_train:
+            check_room_to_train(self)
+            self._has_room_to_train = True
 
     def _forget_traces(self) -> None:
+        self._has_room_to_train = False
         config = self.backbone.config
         num_tokens, strategy = (self.tokenizer or config).vocab_size, self.distribute_strategy
         if keras.config.backend() == "jax":

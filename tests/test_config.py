@@ -1,10 +1,15 @@
+import dataclasses
 import json
 import shutil
 
 import huggingface_hub
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from t5keras.config import T5Config
+from t5keras import config_json
+from t5keras.config import ARCHITECTURES, FEED_FORWARDS, T5Config
 from t5keras.errors import InputError
 
 PUBLISHED_PARAMETERS = {
@@ -82,6 +87,8 @@ def test_a_folder_without_a_readable_config_is_refused(tmp_path):
     [
         {"d_model": 0},
         {"num_heads": True},
+        {"num_layers": 1025},
+        {"max_distance": 10**12},
         {"dropout_rate": 1.0},
         {"tie_embeddings": "no"},
         {"architecture": "decoder"},
@@ -97,3 +104,60 @@ def test_an_impossible_field_is_named(fields):
 def test_stacks_of_equal_depth_stay_equal():
     assert T5Config().replace(num_layers=3).num_decoder_layers == 3
     assert T5Config(num_decoder_layers=2).replace(num_layers=3).num_decoder_layers == 2
+
+
+def test_a_misspelt_field_gets_the_nearest_and_numpy_numbers_are_taken():
+    with pytest.raises(InputError, match="Did you mean 'dropout_rate'"):
+        T5Config().replace(dropout=0.0)
+    assert json.dumps(T5Config(d_ff=np.int64(7)).d_ff) == "7"
+
+
+SIZES = st.integers(1, 5000)
+CONFIGS = st.builds(
+    T5Config,
+    **dict.fromkeys(("vocab_size", "d_model", "d_ff", "d_kv", "num_heads"), SIZES),
+    num_layers=st.integers(1, 4),
+    num_decoder_layers=st.none(),
+    dropout_rate=st.floats(0, 0.99),
+    architecture=st.sampled_from(ARCHITECTURES),
+    feed_forward=st.sampled_from(FEED_FORWARDS),
+    tie_embeddings=st.booleans(),
+    num_buckets=st.integers(4, 64),
+    max_distance=st.integers(33, 500),
+    adapter_size=st.none() | SIZES,
+)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
+    max_leaves=3,
+)
+
+
+@given(CONFIGS)
+def test_any_config_comes_back_from_either_of_its_json_forms(config):
+    fields = dataclasses.asdict(config)
+    assert T5Config(**json.loads(json.dumps(fields))) == config
+    assert T5Config(**config_json.from_json(json.loads(json.dumps(config_json.to_json(fields))))) == config
+
+
+@given(CONFIGS)
+def test_any_config_counts_its_parameters_as_the_paper_does(config):
+    d, is_two = config.d_model, config.architecture == "encoder_decoder"
+    attention = 4 * d * config.num_heads * config.d_kv + d
+    matrices = 3 if config.feed_forward == "gated_gelu" else 2
+    block = attention + matrices * d * config.d_ff + d + 2 * d * (config.adapter_size or 0)
+    stack = config.num_layers * block + d + config.num_buckets * config.num_heads
+    cross = config.num_layers * attention * (is_two or config.architecture == "shared")
+    embeddings = config.vocab_size * d * (2 - config.tie_embeddings)
+    assert config.num_parameters == embeddings + (1 + is_two) * stack + cross
+
+
+@given(JSON)
+def test_any_value_in_any_field_is_kept_or_refused_by_name(value):
+    for field in dataclasses.fields(T5Config):
+        try:
+            config = T5Config(**{"lora_rank": 2, field.name: value})
+        except InputError as error:
+            assert field.name.removeprefix("lora_") in str(error)
+        else:
+            assert value is None or getattr(config, field.name) == value

@@ -1,4 +1,5 @@
 import concurrent.futures
+import functools
 from unittest import mock
 
 import numpy as np
@@ -7,6 +8,7 @@ import tensorflow as tf
 
 from t5keras import DataWarning, InputError
 from t5keras.inference import generator
+from t5keras.inference.traces import Traced
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reached the limit")
@@ -20,6 +22,19 @@ def model(request):
     model = tiny.text_model(architecture=request.param, tie_embeddings=False)
     model.decoding = model.decoding.replace(max_length=20)
     return model
+
+
+def test_threads_get_their_own_answers_from_their_first_calls_on(model):
+    """It comes first in this file, so that nothing is traced yet."""
+    asks = [
+        lambda text: model.generate(text, num_beams=3),
+        lambda text: model.score(text, "yes"),
+        lambda text: model.classify(text, ["yes", "no"]).tolist(),
+    ]
+    jobs = [functools.partial(ask, text) for text in TEXTS for ask in asks]
+    with concurrent.futures.ThreadPoolExecutor(6) as pool:
+        answers = list(pool.map(lambda job: job(), jobs))
+    assert answers == [job() for job in jobs]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -44,6 +59,7 @@ def test_sampling_follows_its_seed_and_not_the_batch(model):
     assert model.generate(TEXTS * 2, top_k=50, seed=1, batch_size=3) == first
     assert model.generate(TEXTS * 2, top_k=50, seed=2) != first
     assert model.generate(TEXTS, top_k=50) != model.generate(TEXTS, top_k=50)
+    assert model.generate(TEXTS, top_k=50, temperature=1e-60) == model.generate(TEXTS)
     assert model.generate(TEXTS, top_k=1) == model.generate(TEXTS, temperature=0) == model.generate(TEXTS)
 
 
@@ -69,10 +85,25 @@ def test_single_inputs_keep_their_answers_when_search_turns_to_xla(model, method
     assert generator._compile_with_xla.call_count == (0 if "seed" in method else 1)
 
 
-def test_threads_get_their_own_answers(model):
-    with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        answers = list(pool.map(lambda text: model.generate(text, num_beams=2), TEXTS * 2))
-    assert answers == model.generate(TEXTS * 2, num_beams=2)
+def test_many_models_are_traced_once_each_and_without_a_warning(caplog):
+    traces = []
+
+    def double(x):
+        traces.append(x)
+        return 2 * x
+
+    for _ in range(6):
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            assert list(pool.map(Traced(double, tf.TensorSpec([], tf.int32)), [1, 2])) == [2, 4]
+    assert len(traces) == 6
+    assert "retracing" not in caplog.text
+
+
+def test_a_text_whose_attention_cannot_fit_is_refused(model, monkeypatch):
+    monkeypatch.setenv("T5KERAS_MEMORY_GB", "1")
+    for ask in (model.generate_ids, lambda ids: model.score_ids(ids, [[1]])):
+        with pytest.raises(InputError, match=r"10,000 tokens needs at least 1\.6 GB.*Lower input_length"):
+            ask([[5] * 10_000])
 
 
 def test_the_user_is_told_of_outputs_at_the_limit(model):
@@ -118,6 +149,10 @@ def test_a_long_job_shows_progress_when_asked(model, capsys):
         (lambda model: model.generate("a", num_beam=2), "Did you mean 'num_beams'"),
         (lambda model: model.generate("a", num_beams=2, top_k=5), "does not sample"),
         (lambda model: model.generate("a", max_length=0), "max_length must be"),
+        (lambda model: model.generate("a", batch_size=65537), "batch_size must be .* to 65536"),
+        (lambda model: model.classify("a", ["b", "c"], batch_size=0), "batch_size must be"),
+        (lambda model: model.generate_ids([[5] * 16385]), r"inputs\[0\] has 16,385 tokens"),
+        (lambda model: model.score_ids([[1]], []), "1 inputs but 0 targets"),
         (lambda model: model.generate(["a", None]), r"inputs\[1\] is None"),
         (lambda model: model.classify(["a"], []), "no labels"),
         (lambda model: model.classify(["a"], "yes"), "must be a list"),

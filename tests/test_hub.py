@@ -2,10 +2,12 @@ import json
 import pathlib
 import warnings
 
-import huggingface_hub
+import huggingface_hub.constants
 import pytest
 
-from t5keras import hub
+import t5keras
+from t5keras import hub, memory
+from t5keras.cli.main import main
 from t5keras.errors import InputError
 from t5keras.presets.load import open_preset
 from t5keras.text.tokenizer import Tokenizer
@@ -86,16 +88,54 @@ def test_another_programs_cache_loads_offline_with_a_warning(server):
     with pytest.warns(UserWarning, match="only cached files"):
         assert open_preset("hf://team/model").config.d_ff == 7
     server.online = True
-    server.files["t5keras.json"] = json.dumps({"format_version": 1, "settings": {"template": "a: "}}).encode()
+    server.files["t5keras.json"] = json.dumps({"format_version": 1, "settings": {"template": "{a}"}}).encode()
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert open_preset("hf://team/model").settings.template == "a: "
+        assert open_preset("hf://team/model").settings.template == "{a}"
 
 
 def test_a_download_of_weights_is_announced_on_standard_error(server, capsys):
     for _ in range(2):
         hub.locate("t5-base").find("model.safetensors")
     assert capsys.readouterr() == ("", "Downloading model.safetensors from google-t5/t5-base.\n")
+
+
+@pytest.fixture
+def laptop(monkeypatch):
+    monkeypatch.delenv(memory.VARIABLE, raising=False)
+    monkeypatch.setattr(memory, "host_bytes", lambda: 16e9)
+    monkeypatch.setattr(memory, "_accelerator_bytes", lambda: 0)
+
+
+@pytest.mark.parametrize(
+    ("load", "needs"),
+    [
+        (lambda: t5keras.T5.from_preset("t5-11b"), "45.2"),
+        (lambda: t5keras.T5.from_preset("t5-11b", dtype="bfloat16"), "22.6"),
+        (lambda: t5keras.T5.from_preset("t5-11b", load_weights=False), "45.2"),
+        (lambda: t5keras.T5(t5keras.T5Config.from_preset("t5-11b")), "45.2"),
+        (lambda: t5keras.T5Encoder.from_preset("t5-11b"), "19.5"),
+        (lambda: t5keras.Ensemble.from_presets(["t5-3b", "t5-3b"]), "22.8"),
+    ],
+)
+def test_a_model_too_large_for_the_machine_is_refused_before_any_download(server, laptop, load, needs):
+    with pytest.raises(InputError, match=rf"{needs} GB .* there is 16\.0 GB.*smaller.*T5KERAS_MEMORY_GB=inf"):
+        load()
+    assert server.requests == []
+
+
+def test_a_command_refuses_a_large_model_of_the_hub_by_its_config(server, laptop, capsys):
+    server.files["config.json"] = b'{"model_type": "t5", "d_ff": 1000000}'
+    assert main(["predict", "--model", "hf://team/large", "text"]) == 2
+    assert "hf://team/large, with its 12,323,340,800 parameters, needs" in capsys.readouterr().err
+    assert server.requests == ["config.json", "list"]
+
+
+def test_a_user_who_insists_gets_the_download(server, laptop, monkeypatch):
+    monkeypatch.setenv(memory.VARIABLE, "inf")
+    with pytest.raises(InputError, match="no safetensors header"):
+        t5keras.T5.from_preset("t5-11b")
+    assert server.requests[-1] == "model.safetensors"
 
 
 def test_a_failed_download_names_the_file_and_the_cause(server):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import zipfile
 
 import keras
 import numpy as np
@@ -44,8 +45,34 @@ def test_the_config_rebuilds_the_model_and_a_newer_one_is_refused():
     config = json.loads(json.dumps(model.get_config()))
     twin = T5.from_config(config)
     assert (twin.config, twin.tokenizer, twin.compute_dtype) == (model.config, model.tokenizer, "bfloat16")
-    with pytest.raises(InputError, match="newer t5keras"):
+    with pytest.raises(InputError, match="Upgrade t5keras"):
         T5.from_config({**config, "format_version": 99})
+    cut = {**config["tokenizer"], "model": config["tokenizer"]["model"][:4000]}
+    for damaged in ({**config, "tokenizer": cut}, {**config, "config": {"depth": 3}}, {"format_version": 1}):
+        with pytest.raises(InputError, match="config is damaged"):
+            T5.from_config(damaged)
+
+
+def test_a_keras_file_cannot_name_code_to_run(tmp_path):
+    tiny.model().save(tmp_path / "model.keras")
+    with zipfile.ZipFile(tmp_path / "model.keras") as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    pickled = keras.saving.serialize_keras_object(keras.layers.Lambda(lambda x: x))["config"]["function"]
+    named = {"module": "os", "class_name": "function", "config": "getcwd", "registered_name": "function"}
+    for code, refusal in ((pickled, "arbitrary code"), (named, "getcwd")):
+        config = json.loads(files["config.json"])
+        config["compile_config"]["loss"] = code
+        with zipfile.ZipFile(tmp_path / "changed.keras", "w") as archive:
+            for name, content in {**files, "config.json": json.dumps(config)}.items():
+                archive.writestr(name, content)
+        with pytest.raises((TypeError, ValueError), match=refusal):
+            keras.saving.load_model(tmp_path / "changed.keras")
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "int8", "int8_from_float32", 16])
+def test_a_dtype_that_is_no_policy_for_floats_is_refused(dtype):
+    with pytest.raises(InputError, match="dtype must be a policy such as"):
+        tiny.model(dtype=dtype)
 
 
 @pytest.mark.filterwarnings("error:Skipping variable loading")

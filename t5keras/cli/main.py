@@ -11,7 +11,6 @@ import importlib
 import os
 import pkgutil
 import re
-import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -20,13 +19,14 @@ from typing import Any, NoReturn
 
 import t5keras
 from t5keras.cli.credentials import seek_credentials_only_for
+from t5keras.cli.interrupts import INTERRUPTED, ending_on_interrupt
 from t5keras.cli.quiet import quiet_tensorflow
 from t5keras.errors import DataWarning, InputError, suggest
 
 BAD_INPUT = 2
-INTERRUPTED = 128 + signal.SIGINT
 CLOSED_PIPE = 128 + 13  # What a shell reports for SIGPIPE, a name that Windows lacks.
 
+_NO_MEMORY = "The memory ran out. Choose a smaller batch, shorter lengths, fewer beams or a smaller model."
 _FLAG = re.compile(r"^--[a-z0-9_-]+(?==|\Z)")
 
 
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)  # Nor should it search them as it exits.
     try:
-        with warnings.catch_warnings(), quiet_tensorflow():
+        with ending_on_interrupt(), warnings.catch_warnings(), quiet_tensorflow():
             warnings.showwarning = _show_warning
             warnings.simplefilter("default", DataWarning)
             args = _parse(argv)
@@ -62,6 +62,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return INTERRUPTED
+    except Exception as error:
+        if not _is_lack_of_memory(error):
+            raise
+        print(f"error: {_NO_MEMORY}", file=sys.stderr)
+        return BAD_INPUT
     return 0
 
 
@@ -114,6 +119,12 @@ def _with_dashes(argv: Sequence[str]) -> list[str]:
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"warning: {message}", file=sys.stderr)
+
+
+def _is_lack_of_memory(error: Exception) -> bool:
+    """TensorFlow, which may not have been imported, has one error for memory and for a full disk."""
+    is_exhausted = type(error).__name__ == "ResourceExhaustedError"
+    return isinstance(error, MemoryError) or (is_exhausted and "No space" not in str(error))
 
 
 def _describe(error: Exception) -> str:

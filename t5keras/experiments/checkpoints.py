@@ -8,8 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from t5keras import checkpoint_folders, hub, storage
-from t5keras.errors import InputError
+from t5keras.errors import InputError, first_line
 from t5keras.experiments.stream import Stream
+from t5keras.manifest import check_version
+from t5keras.settings import whole_number
 from t5keras.workers import LOST_CONNECTION, Workers
 
 FORMAT_VERSION = 1
@@ -55,7 +57,7 @@ class Checkpoints:
         except (OSError, tf.errors.OpError) as error:
             with contextlib.suppress(OSError):
                 self._remove([step])
-            cause = getattr(error, "strerror", None) or str(getattr(error, "message", error)).splitlines()[0]
+            cause = getattr(error, "strerror", None) or first_line(error)
             raise OSError(
                 f"Could not save step {step} to {folder}: {cause}. {self.describe_last()} "
                 "Make room on the disk, and run the same command again."
@@ -73,25 +75,25 @@ class Checkpoints:
         if folder is None:
             return 0
         marker = hub.read_json(os.path.join(folder, checkpoint_folders.MARKER))
-        if marker.get("format_version") != FORMAT_VERSION:
-            raise InputError(
-                f"{folder} is not in format {FORMAT_VERSION}. If a newer t5keras wrote it, upgrade."
-            )
+        check_version(folder, marker, FORMAT_VERSION)
         if marker.get("shards", 1) != self._stream.shard[1]:
             raise InputError(
                 f"{folder} has its place in {marker.get('shards')} shards of the data, not "
                 f"{self._stream.shard[1]}. With runtime.shard_sources, the number of workers must stay."
             )
         try:
+            step = whole_number("its step", marker["step"], least=0)
             self._model._load_preset(folder)
             self._model.load_training_state(folder)
             position = os.path.join(folder, self._position) if marker["has_position"] else None
-            self._stream.restore(position, marker["step"])
-            return int(marker["step"])
-        except (tf.errors.OpError, AssertionError, KeyError, ValueError) as error:
-            cause = str(getattr(error, "message", error)).strip().splitlines()[0]
+            self._stream.restore(position, step)
+            return step
+        except LOST_CONNECTION:
+            raise
+        # TensorFlow 2.22's reader lets C++'s own errors through, as IndexError and RuntimeError.
+        except (tf.errors.OpError, AssertionError, LookupError, RuntimeError, ValueError) as error:
             raise InputError(
-                f"{folder} is damaged, or its data has changed ({cause:.200}). "
+                f"{folder} is damaged, or its data has changed ({first_line(error)}). "
                 "Delete that folder to go on from the checkpoint before it."
             ) from error
 

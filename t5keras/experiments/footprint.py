@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+from t5keras import memory
 from t5keras.config import T5Config
 from t5keras.errors import InputError
 from t5keras.experiments.accelerators import Accelerator, find_accelerator
@@ -68,6 +69,32 @@ def footprint(experiment: Experiment) -> Footprint:
     return Footprint(config.num_parameters, trainable, layout, rows, sizes, accelerator)
 
 
+def check_fits(experiment: Experiment, workers: int = 1) -> None:
+    """Refuses a run for which this machine plainly has too little memory. It downloads no weights."""
+    if experiment.runtime.on_tpu:
+        return
+    runtime = dataclasses.replace(experiment.runtime, accelerator=None)  # That is only for planning.
+    needs = footprint(dataclasses.replace(experiment, runtime=runtime))
+    sizes = dict(needs.bytes_per_core)
+    # Activations are an estimate for full rows, which only packed batches and plain text are sure to have.
+    has_full_rows = experiment.data.tokens_per_batch or experiment.data.text
+    activations = sizes.pop("activations") * (0.5 / workers if has_full_rows else 0)
+    job, cores, state = (
+        f"Training a model of {needs.parameters:,} parameters",
+        needs.layout.size,
+        sum(sizes.values()),
+    )
+    smaller = "Choose a smaller one, such as t5-base, or a machine with more memory, or a mesh on a TPU."
+    memory.require(cores * sizes["weights"], f"{job}, for its weights alone,", smaller)
+    memory.require(cores * state, job, f"Train few weights, with --set model.lora_rank=8. {smaller}")
+    memory.require(
+        cores * (state + activations),
+        f"{job} on such batches",
+        "The same steps take less with --set runtime.recompute=true runtime.micro_batches=N. "
+        "`t5keras plan` shows how much.",
+    )
+
+
 def _state(experiment: Experiment, whole: tuple[int, ...], part: tuple[int, ...]) -> int:
     """Returns how many numbers the optimizer keeps for one core's part of a weight."""
     if experiment.trainer.optimizer != "adafactor":
@@ -96,6 +123,6 @@ def _bytes_per_row(
     blocks = config.num_layers * encoder + config.num_decoder_layers * decoder
     if recompute:
         tokens = config.num_layers * input_length + config.num_decoder_layers * target_length
-        memory = config.num_decoder_layers * 2 * input_length * heads * config.d_kv * width
-        blocks = tokens * config.d_model * _FLOAT32 + memory + max(encoder, decoder)
+        kept = config.num_decoder_layers * 2 * input_length * heads * config.d_kv * width
+        blocks = tokens * config.d_model * _FLOAT32 + kept + max(encoder, decoder)
     return blocks + 2 * target_length * config.vocab_size // ways * _FLOAT32  # Logits, and their gradient.

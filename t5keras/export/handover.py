@@ -17,6 +17,7 @@ from t5keras.data.strings import pad
 from t5keras.export import litert_graphs
 from t5keras.export.litert_weights import write_model
 from t5keras.inference.generator import Generator
+from t5keras.inference.traces import Traced
 from t5keras.lite.network import Network
 from t5keras.lite.runner import Runner
 from t5keras.models.backbone import Backbone
@@ -68,20 +69,21 @@ class Handover(Generator):
         self._runner, self._bytes_read = None, 0
 
     def _current_runner(self) -> Runner | None:
-        with self._converting:
+        """While one thread converts, the others get None, and so go on in TensorFlow."""
+        if not self._converting.acquire(blocking=self._runner is not None):
+            return None
+        try:
             if self._runner is not None and self._digest() != self._copied:
                 self.release()
             if self._runner is None and self._bytes_read >= AFTER_BYTES_READ and not self._has_failed:
-                try:
-                    self._runner = self._convert()
-                except (
-                    Exception
-                ) as error:  # Such as no memory, or no temporary folder. TensorFlow needs neither.
-                    self._has_failed = True
-                    warnings.warn(
-                        f"Generation goes on without LiteRT, and slower: {error!r:.200}", stacklevel=1
-                    )
+                self._runner = self._convert()
             return self._runner
+        except Exception as error:  # Such as no memory, or no temporary folder. TensorFlow needs neither.
+            self._runner, self._has_failed = None, True
+            warnings.warn(f"Generation goes on without LiteRT, and slower: {error!r:.200}", stacklevel=1)
+            return None
+        finally:
+            self._converting.release()
 
     def _convert(self) -> Runner:
         self._graphs = self._graphs or litert_graphs.convert(self._backbone)
@@ -93,7 +95,6 @@ class Handover(Generator):
 def _digest_of(backbone: Backbone) -> Callable[[], bytes]:
     """A variable does not tell when it changes. So this reads them all, and mixes each row into a number."""
 
-    @tf.function(autograph=False)
     def mix() -> tf.Tensor:
         parts = []
         for weight in backbone.named_weights().values():
@@ -102,7 +103,8 @@ def _digest_of(backbone: Backbone) -> Callable[[], bytes]:
             parts.append(tf.matmul(factors, weight.value, transpose_b=True)[0] if is_matrix else weight.value)
         return tf.concat(parts, axis=0)
 
-    return lambda: mix().numpy().tobytes()
+    traced = Traced(mix)
+    return lambda: traced().numpy().tobytes()
 
 
 def _threads() -> int | None:

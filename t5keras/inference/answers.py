@@ -1,5 +1,6 @@
 """The ways to ask a model: generate, score and classify."""
 
+import contextlib
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 
 from t5keras.data.reads_text import ReadsText
 from t5keras.data.strings import as_list, checked_ids
+from t5keras.errors import InputError
+from t5keras.settings import MAX_BATCH_SIZE, MAX_LENGTH, whole_number
 from t5keras.text import cuts
 from t5keras.text.pieces import EOS_ID
 
@@ -18,6 +21,7 @@ class Answers(ReadsText):
     config: Any
     _generator: Any
     _scorer: Any
+    _turn: Any = contextlib.nullcontext()  # A lock, in a model whose threads have to take turns.
 
     def generate(
         self,
@@ -38,7 +42,8 @@ class Answers(ReadsText):
             **options: `max_length`, `num_beams`, `length_penalty`, `temperature`, `top_k` and `top_p`.
                 Those not given come from `model.decoding`.
         """
-        encoder = self._text_encoder()
+        self.decoding.replace(**options)  # A wrong option is refused before a long list is tokenized.
+        encoder, batch_size = self._text_encoder(), _checked(batch_size)
         examples, single = encoder.examples(inputs)
         ids = encoder.inputs(examples)
         outputs = self.generate_ids(ids, seed=seed, batch_size=batch_size, verbose=verbose, **options)
@@ -57,7 +62,9 @@ class Answers(ReadsText):
         """`generate` from token ids to token ids. No template applies, and nothing is cut."""
         decoding = self.decoding.replace(**options)
         seed = random.getrandbits(63) if seed is None and decoding.samples else seed
-        outputs = self._generator.generate(self._ids(inputs, "inputs"), decoding, seed, batch_size, verbose)
+        inputs, batch_size = self._ids(inputs, "inputs"), _checked(batch_size)
+        with self._turn:
+            outputs = self._generator.generate(inputs, decoding, seed, batch_size, verbose)
         unfinished = sum(ids[-1:] != [EOS_ID] for ids in outputs)
         cuts.report("outputs", decoding.max_length, unfinished, len(outputs))
         return outputs
@@ -66,22 +73,30 @@ class Answers(ReadsText):
         self, inputs: Any, targets: Any, *, batch_size: int | None = None, verbose: int | str = "auto"
     ) -> np.ndarray:
         """`score` on token ids. No template applies, and nothing is cut."""
-        return self._scorer.score(
-            self._ids(inputs, "inputs"), self._ids(targets, "targets"), batch_size, verbose
-        )
+        inputs, targets = self._ids(inputs, "inputs"), self._ids(targets, "targets")
+        if len(inputs) != len(targets):
+            raise InputError(f"There are {len(inputs):,} inputs but {len(targets):,} targets.")
+        with self._turn:
+            return self._scorer.score(inputs, targets, _checked(batch_size), verbose)
 
     def _ids(self, rows: Any, name: str) -> list[list[int]]:
-        return checked_ids(rows, name, self.config.vocab_size, needs_tokens=self.config.has_encoder)
+        rows = checked_ids(rows, name, self.config.vocab_size, needs_tokens=self.config.has_encoder)
+        for index, ids in enumerate(rows):
+            if len(ids) > MAX_LENGTH:
+                raise InputError(
+                    f"{name}[{index}] has {len(ids):,} tokens. Cut it to {MAX_LENGTH:,} at most."
+                )
+        return rows
 
     def score(
         self, inputs: Any, targets: Any, *, batch_size: int | None = None, verbose: int | str = "auto"
     ) -> Any:
         """Returns each target's summed log-likelihood, EOS included: an array, or a float for one pair."""
-        encoder = self._text_encoder()
+        encoder, batch_size = self._text_encoder(), _checked(batch_size)
         examples, single = encoder.examples(inputs)
-        scores = self._scorer.score(
-            *encoder.pairs(examples, [targets] if single else targets), batch_size, verbose
-        )
+        pairs = encoder.pairs(examples, [targets] if single else targets)
+        with self._turn:
+            scores = self._scorer.score(*pairs, batch_size, verbose)
         return float(scores[0]) if single else scores
 
     def classify(
@@ -93,10 +108,15 @@ class Answers(ReadsText):
         verbose: int | str = "auto",
     ) -> np.ndarray:
         """Returns the softmax of the labels' scores, `[inputs, labels]`, or `[labels]` for one input."""
-        encoder = self._text_encoder()
+        encoder, batch_size = self._text_encoder(), _checked(batch_size)
         examples, single = encoder.examples(inputs)
-        label_ids = encoder.labels(as_list(labels, "labels"))
-        scores = self._scorer.score_each(encoder.inputs(examples), label_ids, batch_size, verbose)
+        label_ids, ids = encoder.labels(as_list(labels, "labels")), encoder.inputs(examples)
+        with self._turn:
+            scores = self._scorer.score_each(ids, label_ids, batch_size, verbose)
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
         probabilities = odds / odds.sum(axis=1, keepdims=True)
         return probabilities[0] if single else probabilities
+
+
+def _checked(batch_size: Any) -> int | None:
+    return None if batch_size is None else whole_number("batch_size", batch_size, most=MAX_BATCH_SIZE)

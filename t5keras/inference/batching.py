@@ -2,7 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from t5keras.settings import whole_number
+from t5keras import memory
+from t5keras.config import T5Config
+
+
+def check_room_to_attend(config: T5Config, lengths: Sequence[int]) -> None:
+    """A layer holds a float32 logit for each head and pair of tokens, and a bias for those of one row."""
+    longest = max(lengths)
+    memory.require(
+        4 * config.num_heads * (longest**2 + sum(length**2 for length in lengths)),
+        f"Attention over {len(lengths):,} × up to {longest:,} tokens",
+        "Lower input_length, target_length or batch_size, or split the text.",
+    )
 
 
 def batches_by_length(
@@ -19,8 +30,6 @@ def batches_by_length(
         batch_size: The user's own number of inputs in a batch, which replaces both limits.
         verbose: 0 hides the bar, and 1 shows it from the start.
     """
-    if batch_size is not None:
-        whole_number("batch_size", batch_size)
     if len(lengths) == 1:  # It has no progress to show, and a new process would wait for tqdm to load.
         yield [0]
         return

@@ -1,7 +1,6 @@
 """Generates token ids for any number of inputs."""
 
 import collections
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,8 +16,9 @@ from t5keras.decoding.loop import Decoder, decode
 from t5keras.decoding.sampling import Sampling
 from t5keras.decoding.search import Search
 from t5keras.grappler import only_passes
-from t5keras.inference.batching import batches_by_length
+from t5keras.inference.batching import batches_by_length, check_room_to_attend
 from t5keras.inference.draws import Draws
+from t5keras.inference.traces import Traced
 from t5keras.layers.runtime import tracing_for
 from t5keras.settings import Decoding
 from t5keras.xla import compiles_for_cpu
@@ -76,7 +76,6 @@ class Generator:
         self._model, self._config, self._num_tokens = model, config, num_tokens
         self._loops: dict[tuple[Method, bool], Callable] = {}
         self._single_steps: collections.Counter[tuple] = collections.Counter()
-        self._lock = threading.Lock()
 
     def generate(
         self,
@@ -97,6 +96,7 @@ class Generator:
         )
         outputs: list[list[int]] = [[] for _ in inputs]
         for batch in batches_by_length([len(ids) for ids in inputs], *limits, batch_size, verbose):
+            check_room_to_attend(config, [len(inputs[index]) for index in batch])
             tokens = self._run([inputs[index] for index in batch], decoding, draws.of(batch))
             for index, row in zip(batch, tokens, strict=True):
                 outputs[index] = row[row > 0].tolist()
@@ -129,21 +129,15 @@ class Generator:
         return tokens
 
     def _loop(self, method: Method, xla: bool) -> Callable:
-        compile_stretch = _compile_with_xla if xla else None
-
         def loop(inputs: tf.Tensor, options: dict[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
+            compile_stretch = _compile_with_xla if xla else None
             search, packed = method.search(options), pack_inputs(inputs)
             return decode(
                 self._model, search, inputs, options["max_length"], self._num_tokens, packed, compile_stretch
             )
 
-        with self._lock:
-            if (method, xla) not in self._loops:
-                signature = tf.TensorSpec([None, None], tf.int32), _OPTIONS
-                self._loops[method, xla] = tf.function(loop, autograph=False).get_concrete_function(
-                    *signature
-                )
-            return self._loops[method, xla]
+        traced = Traced(loop, tf.TensorSpec([None, None], tf.int32), _OPTIONS)
+        return self._loops.setdefault((method, xla), traced)  # Threads that come together get the same one.
 
 
 def _compile_with_xla(function: Callable) -> Callable:

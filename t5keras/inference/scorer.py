@@ -1,14 +1,14 @@
 """Log-likelihoods of given targets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from t5keras.data import features
 from t5keras.data.strings import pad
-from t5keras.errors import InputError
-from t5keras.inference.batching import batches_by_length
+from t5keras.inference.batching import batches_by_length, check_room_to_attend
+from t5keras.inference.traces import Traced
 from t5keras.models.backbone import Backbone
 
 _MAX_TOKENS = 4096
@@ -24,17 +24,14 @@ class Scorer:
 
     def __init__(self, model: Backbone) -> None:
         self._model = model
-        signature = [tf.TensorSpec([None, None], tf.int32)] * 2
-        self._compiled = tf.function(self._score, input_signature=signature, autograph=False)
+        self._compiled: Callable = Traced(self._score, *[tf.TensorSpec([None, None], tf.int32)] * 2)
 
     def score(self, inputs: Ids, targets: Ids, batch_size: int | None, verbose: int | str) -> np.ndarray:
         """Returns one score for each pair."""
-        if len(inputs) != len(targets):
-            raise InputError(f"There are {len(inputs):,} inputs but {len(targets):,} targets.")
         scores = np.zeros(len(inputs), "float32")
         costs = [len(x) + _TARGET_COST * len(y) for x, y in zip(inputs, targets, strict=True)]
         for batch in batches_by_length(costs, 256, _MAX_TOKENS, batch_size, verbose):
-            scores[batch] = self._compiled(pad([inputs[i] for i in batch]), pad([targets[i] for i in batch]))
+            scores[batch] = self._run(pad([inputs[i] for i in batch]), pad([targets[i] for i in batch]))
         return scores
 
     def score_each(self, inputs: Ids, targets: Ids, batch_size: int | None, verbose: int | str) -> np.ndarray:
@@ -46,9 +43,14 @@ class Scorer:
         for batch in batches_by_length(costs, 256, _MAX_TOKENS, batch_size, verbose):
             rows = pad([inputs[index] for index in batch])
             for start in range(0, len(targets), group):
-                part = self._compiled(rows, np.tile(padded[start : start + group], (len(batch), 1)))
-                scores[batch, start : start + group] = part.numpy().reshape(len(batch), -1)
+                part = self._run(rows, np.tile(padded[start : start + group], (len(batch), 1)))
+                scores[batch, start : start + group] = part.reshape(len(batch), -1)
         return scores
+
+    def _run(self, inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        for rows in (inputs, targets):
+            check_room_to_attend(self._model.config, [rows.shape[1]] * len(rows))
+        return self._compiled(inputs, targets).numpy()
 
     def _score(self, inputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
         if not self._model.config.has_encoder:

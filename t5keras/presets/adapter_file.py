@@ -11,7 +11,8 @@ import numpy as np
 
 from t5keras import storage
 from t5keras.config import T5Config
-from t5keras.errors import DataWarning, InputError
+from t5keras.errors import DataWarning, InputError, first_line
+from t5keras.manifest import check_version
 from t5keras.presets import tensor_file
 from t5keras.presets.load import check_variables
 from t5keras.settings import Settings
@@ -96,24 +97,28 @@ def read(path: storage.Path) -> AdapterFile:
         raise InputError(f"{path} does not exist. save_adapter writes such a file.")
     entries = tensor_file.read_header(path)
     try:
-        about = json.loads(tensor_file.read_metadata(path)[_KEY])
-        if about["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} is in format {about['format_version']}. Upgrade t5keras to load it.")
+        about = {**json.loads(tensor_file.read_metadata(path)[_KEY])}
+    except (KeyError, RecursionError, TypeError, ValueError):
+        raise InputError(f"{path} is not a file that save_adapter wrote.") from None
+    check_version(path, about, FORMAT_VERSION)
+    try:
         config, settings = T5Config(**about["config"]), Settings.from_dict(about["settings"])
         added_tokens = list(about["added_tokens"])
-        shapes = {name: shape for name, shape in config.weight_shapes().items() if config._trains(name)}
-        check_variables(entries, {**shapes, _SAMPLE: entries[_SAMPLE].shape})
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError):
-        raise InputError(f"{path} is not a file that save_adapter wrote.") from None
+        shapes = config.weight_shapes()
+        trained = {name: shape for name, shape in shapes.items() if config._trains(name)}
+        check_variables(entries, {**trained, _SAMPLE: shapes[_sampled_kernel(config)][1:]})
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({first_line(error)}). Copy or save it again.") from None
     for entry in entries.values():
         entry.check()
     return AdapterFile(path, config, settings, added_tokens, entries)
 
 
 def _sample(config: T5Config, variables: Mapping[str, Any]) -> np.ndarray:
-    """Takes a row of a kernel that merging LoRA would change, if there is one."""
+    return np.asarray(variables[_sampled_kernel(config)], "float32")[0]
+
+
+def _sampled_kernel(config: T5Config) -> str:
+    """A kernel that merging LoRA would change, if there is one."""
     adapted = [name.replace("/lora_a", "/kernel") for name in config.weight_shapes() if "/lora_a" in name]
-    name = adapted[-1] if adapted else "decoder/block_0/self_attention/value/kernel"
-    return np.asarray(variables[name], "float32")[0]
+    return adapted[-1] if adapted else "decoder/block_0/self_attention/value/kernel"

@@ -5,8 +5,10 @@ import dataclasses
 import zlib
 from typing import Any
 
+from t5keras import storage
 from t5keras.config import T5Config
-from t5keras.errors import InputError
+from t5keras.errors import InputError, first_line
+from t5keras.manifest import check_version
 from t5keras.settings import Settings
 from t5keras.text.tokenizer import Tokenizer
 
@@ -33,25 +35,24 @@ def to_config(model: Any) -> dict[str, Any]:
 
 
 def from_config(cls: Any, config: dict[str, Any]) -> Any:
-    model = cls(**_arguments({name: value for name, value in config.items() if name != "frozen"}))
+    """Takes only the keys that `to_config` writes, and only as data."""
+    check_version("This model", config, FORMAT_VERSION)
+    try:
+        shape, settings = T5Config(**config["config"]), Settings.from_dict(config["settings"])
+        tokenizer = None if config["tokenizer"] is None else _tokenizer(**config["tokenizer"])
+        options, frozen = {key: config[key] for key in ("name", "trainable", "dtype")}, set(config["frozen"])
+    except (AttributeError, KeyError, TypeError, ValueError, zlib.error) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        raise InputError(f"This model's config is damaged ({cause}). Copy or save its file again.") from None
+    model = cls(shape, tokenizer, settings, **options)
     for name, weight in model._named_weights().items():
-        weight.trainable = name not in config["frozen"]
+        weight.trainable = name not in frozen
     return model
 
 
-def _arguments(arguments: dict[str, Any]) -> dict[str, Any]:
-    version = arguments.pop("format_version")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"This model is in format {version}, from a newer t5keras. Upgrade t5keras to open it."
-        )
-    tokenizer = arguments["tokenizer"]
-    if tokenizer is not None:
-        model = zlib.decompress(base64.b64decode(tokenizer["model"]))
-        tokenizer = Tokenizer(model, extra_ids=tokenizer["extra_ids"], added_tokens=tokenizer["added_tokens"])
-    return {
-        **arguments,
-        "config": T5Config(**arguments["config"]),
-        "tokenizer": tokenizer,
-        "settings": Settings.from_dict(arguments["settings"]),
-    }
+def _tokenizer(model: str, extra_ids: int, added_tokens: list[str]) -> Tokenizer:
+    stream = zlib.decompressobj()
+    content = stream.decompress(base64.b64decode(model), storage.MAX_SMALL_FILE)
+    if not stream.eof:
+        raise InputError("its vocabulary is cut short, or too large")
+    return Tokenizer(content, extra_ids=extra_ids, added_tokens=added_tokens)

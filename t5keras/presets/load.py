@@ -13,6 +13,7 @@ from t5keras.manifest import MANIFEST_FILE, read_manifest
 from t5keras.presets import names, shards
 from t5keras.presets.tensor_file import Entry
 from t5keras.settings import Settings
+from t5keras.text.template import Template
 from t5keras.text.tokenizer import Tokenizer, read_tokenizer
 
 _ROWS_COMPARED_AT_ONCE = 4096
@@ -54,7 +55,10 @@ class Preset:
     def settings(self) -> Settings:
         values = read_manifest(self._source).get("settings", {})
         try:
-            return Settings.from_dict(values)
+            settings = Settings.from_dict(values)
+            if settings.template is not None:
+                Template(settings.template)
+            return settings
         except InputError as error:
             raise InputError(f"{self._source.name}/{MANIFEST_FILE}: {error}") from None
 

@@ -128,12 +128,22 @@ def _generation_config(decoding: Decoding) -> dict[str, Any]:
 def _publish(staging: str, folder: str, written: list[str]) -> None:
     """Moves the new files in, and removes those of the earlier preset that they do not replace."""
     before = storage.list_folder(folder)
-    for name in written:
-        storage.rename(os.path.join(staging, name), os.path.join(folder, name))
-    for name in before:
-        of_a_preset = shards.is_weights_file(name) or (name in _TOKENIZER_FILES and CONFIG_FILE in before)
-        if of_a_preset and name not in written:
-            storage.remove(os.path.join(folder, name))
+
+    def move() -> None:
+        for name in written:
+            if storage.is_file(source := os.path.join(staging, name)):
+                storage.rename(source, os.path.join(folder, name))
+        for name in before:
+            of_a_preset = shards.is_weights_file(name) or (name in _TOKENIZER_FILES and CONFIG_FILE in before)
+            if of_a_preset and name not in written:
+                with contextlib.suppress(FileNotFoundError):
+                    storage.remove(os.path.join(folder, name))
+
+    try:
+        move()
+    except KeyboardInterrupt:  # Stopping halfway would leave parts of two models, and neither whole.
+        move()
+        raise
 
 
 def _json(values: Mapping[str, Any]) -> bytes:

@@ -17,6 +17,7 @@ from t5keras.errors import InputError
 
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _LONGEST_HEADER = 100_000_000  # The format's own limit.
+_GIT_LFS = int.from_bytes(b"version ", "little")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +80,8 @@ def _header_bytes(path: str) -> bytes:
     size = storage.size(path)
     with storage.open_file(path) as file:
         length = int.from_bytes(file.read(8), "little")
+        if length == _GIT_LFS:
+            raise _damaged(path, "it is a pointer, which `git lfs pull` replaces with the weights")
         if not 2 <= length <= min(size - 8, _LONGEST_HEADER):
             raise _damaged(path, "it has no safetensors header")
         return file.read(length)

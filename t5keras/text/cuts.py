@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterator
 
 from t5keras.errors import DataWarning
+from t5keras.text.pieces import EOS_ID
 
-_EOS = 1
 _NOTICES = {
     "inputs": "{count} had more than {limit} tokens, and lost the rest. Raise input_length to keep it.",
     "targets": "{count} had more than {limit} tokens, and lost the rest. Raise target_length to keep it.",
@@ -21,7 +21,7 @@ _totals = contextvars.ContextVar("cuts", default=None)
 def cut(sequences: list[list[int]], limit: int, kind: str) -> list[list[int]]:
     """Returns `inputs` or `targets` with at most `limit` tokens each, the last one being EOS."""
     report(kind, limit, sum(len(ids) > limit for ids in sequences), len(sequences))
-    return [ids if len(ids) <= limit else [*ids[: limit - 1], _EOS] for ids in sequences]
+    return [ids if len(ids) <= limit else [*ids[: limit - 1], EOS_ID] for ids in sequences]
 
 
 def report(kind: str, limit: int, count: int, total: int = 0) -> None:

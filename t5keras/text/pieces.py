@@ -14,6 +14,7 @@ from sentencepiece import sentencepiece_model_pb2
 from t5keras.errors import InputError
 
 PAD_ID, EOS_ID, UNK_ID = 0, 1, 2
+MAX_SENTINELS = 10_000
 SPACE = "▁"  # How SentencePiece writes a space.
 
 ModelProto: Any = sentencepiece_model_pb2.ModelProto

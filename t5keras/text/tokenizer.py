@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -12,8 +13,6 @@ from t5keras.errors import InputError
 from t5keras.settings import whole_number
 from t5keras.text import pieces, tokenizer_files
 from t5keras.text.loss_report import LossReport
-
-_MOST_SENTINELS = 10_000
 
 
 class Tokenizer:
@@ -40,7 +39,7 @@ class Tokenizer:
                 "model must be the bytes of a spiece.model. For a path, use Tokenizer.from_file."
             )
         self._model = model
-        self._extra_ids = whole_number("extra_ids", extra_ids, 0, _MOST_SENTINELS)
+        self._extra_ids = whole_number("extra_ids", extra_ids, 0, pieces.MAX_SENTINELS)
         self._added_tokens = tuple(_strings(added_tokens, "token"))
         # The model with the sentinels and the added tokens as pieces.
         self._extended_model = pieces.extend(model, self._extra_ids, self._added_tokens)
@@ -64,10 +63,12 @@ class Tokenizer:
     @classmethod
     def from_file(cls, path: storage.Path, *, extra_ids: int = 100) -> "Tokenizer":
         """Loads a SentencePiece model file."""
+        path = os.path.expanduser(path)
+        if not storage.is_file(path):
+            raise InputError(f"{path} is not a file. Give the path of a SentencePiece model.")
+        model = storage.read_small_file(path, "a vocabulary")
         try:
-            return cls(storage.read_bytes(path), extra_ids=extra_ids)
-        except (FileNotFoundError, IsADirectoryError):
-            raise InputError(f"{path} is not a file. Give the path of a SentencePiece model.") from None
+            return cls(model, extra_ids=extra_ids)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -182,8 +183,14 @@ class Tokenizer:
     def _printable(self, ids: Any) -> list[int]:
         if hasattr(ids, "numpy"):
             ids = ids.numpy()
+        try:
+            numbers = list(map(int, ids.tolist() if hasattr(ids, "tolist") else ids))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"decode takes one list of token ids, not {ids!r:.60}. For several, use decode_batch."
+            ) from None
         size, kept = self.vocab_size, []
-        for number in map(int, ids.tolist() if hasattr(ids, "tolist") else ids):
+        for number in numbers:
             if number == self.eos_id:
                 break
             if number > self.pad_id:  # Transformers pads labels with -100.

@@ -6,6 +6,7 @@ from t5keras import storage
 from t5keras.errors import InputError
 from t5keras.hub import Source
 from t5keras.manifest import read_manifest
+from t5keras.settings import whole_number
 from t5keras.text import pieces
 
 MODEL_FILE = "spiece.model"
@@ -17,7 +18,7 @@ def read_arguments(source: Source) -> dict[str, Any] | None:
     path = source.find(MODEL_FILE)
     if path is None:
         return None
-    model = storage.read_bytes(path)
+    model = storage.read_small_file(path, "a vocabulary")
     if source.release:
         return {"model": model}
     if saved is not None:
@@ -30,7 +31,7 @@ def read_arguments(source: Source) -> dict[str, Any] | None:
 
 def _from_transformers(source: Source, model: bytes) -> dict[str, Any]:
     config = source.read_json("tokenizer_config.json") or {}
-    extra_ids = config.get("extra_ids", 100)
+    extra_ids = whole_number("extra_ids", config.get("extra_ids", 100), 0, pieces.MAX_SENTINELS)
     # Each version of Transformers lists the added tokens in some of these three places.
     by_id = {number: token for token, number in (source.read_json("added_tokens.json") or {}).items()}
     for entry in (source.read_json("tokenizer.json") or {}).get("added_tokens", []):

@@ -1,11 +1,15 @@
+import contextlib
 import os
 import pathlib
+import signal
 import subprocess
 import sys
+import time
 import types
 import warnings
 
 import pytest
+import tensorflow as tf
 
 import t5keras
 from t5keras.cli import main as entry
@@ -104,6 +108,51 @@ def test_a_failure_is_one_message_and_a_status(command, capsys, error, status, m
     command.run = raising(error)
     assert main(["probe"]) == status
     assert capsys.readouterr() == ("", message)
+
+
+@pytest.mark.parametrize("error", [MemoryError(), tf.errors.ResourceExhaustedError(None, None, "OOM when")])
+def test_memory_that_runs_out_gets_a_remedy(command, capsys, error):
+    command.run = raising(error)
+    assert main(["probe"]) == 2
+    assert capsys.readouterr().err.startswith("error: The memory ran out. Choose a smaller batch")
+
+
+def turned_into_another_error(args):
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+    raise ImportError("initialization failed")
+
+
+def dropped_by_a_destructor(args):
+    type("Part", (), {"__del__": lambda _: signal.raise_signal(signal.SIGINT)})()
+    for _ in range(1000):
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("run", [turned_into_another_error, dropped_by_a_destructor])
+def test_ctrl_c_ends_the_command_wherever_it_lands(command, capsys, run):
+    command.run = run
+    assert main(["probe"]) == 130
+    assert capsys.readouterr() == ("", "Interrupted.\n")
+
+
+def test_a_second_ctrl_c_ends_a_command_that_is_stuck_outside_python():
+    body = (
+        "import hashlib, signal; "
+        "signal.signal(signal.SIGINT, signal.default_int_handler); "
+        "print(flush=True); hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)"
+    )
+    with python(
+        "from t5keras.cli import interrupts; interrupts.PATIENCE = 0.1\n" + with_run(body)
+    ) as process:
+        process.stdout.readline()
+        for _ in range(100):
+            time.sleep(0.2)
+            process.send_signal(signal.SIGINT)  # It sends nothing once the process has ended.
+            if process.returncode is not None:
+                break
+        process.kill()
+        assert (process.returncode, process.stderr.read()) == (130, "Interrupted.\n")
 
 
 def test_a_bug_keeps_its_traceback(command):

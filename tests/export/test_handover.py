@@ -1,5 +1,8 @@
 """A busy model's small batches go to LiteRT, and still get the model's answers."""
 
+import concurrent.futures
+import threading
+
 import numpy as np
 import pytest
 
@@ -48,6 +51,24 @@ def test_a_changed_weight_takes_effect_at_once(model, in_tensorflow, name):
     assert model.generate_ids(INPUTS) == in_tensorflow() != before
     assert model._generator._runner is None
     assert model.generate_ids(INPUTS) == in_tensorflow() and model._generator._runner is not None
+
+
+def test_other_threads_are_answered_while_one_converts_and_share_its_result(
+    model, in_tensorflow, monkeypatch
+):
+    expected, generator = in_tensorflow(), model._generator
+    convert, has_begun, may_end = generator._convert, threading.Event(), threading.Event()
+    monkeypatch.setattr(generator, "_convert", lambda: (has_begun.set(), may_end.wait(20), convert())[-1])
+    generator.release()
+    model.generate_ids(INPUTS)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        first = pool.submit(model.generate_ids, INPUTS)
+        assert has_begun.wait(20)
+        assert model.generate_ids(INPUTS) == expected and not first.done()
+        may_end.set()
+        for _ in range(2):  # As it ends, and after.
+            assert list(pool.map(lambda ids: model.generate_ids([ids])[0], INPUTS * 3)) == expected * 3
+            assert first.result() == expected and generator._runner is not None
 
 
 def test_training_frees_the_copies(model, in_tensorflow):

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import tracemalloc
@@ -130,6 +131,44 @@ def test_a_shard_must_lie_in_the_folder(tmp_path, config, save, shard):
         open_preset(tmp_path).check()
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json", "t5keras.json"])
+def test_a_link_must_stay_in_the_folder_or_lead_to_a_hugging_face_cache(tmp_path, config, save, name):
+    weights, place = save(tmp_path / "model", config), tmp_path / "model" / name
+    (tmp_path / "alias").symlink_to(tmp_path / "model")
+
+    def move_to(target):
+        (tmp_path / target).parent.mkdir(parents=True, exist_ok=True)
+        place.resolve().rename(tmp_path / target)
+        place.unlink(missing_ok=True)
+        place.symlink_to(f"../{target}")
+
+    for target in ("model/inner/file", f"cache/models--a--b/blobs/{'0' * 40}", f"cache/blobs/ab/{'ab' * 32}"):
+        move_to(target)
+        np.testing.assert_equal(dict(open_preset(tmp_path / "alias").tensors()), weights)
+    for target in ("model-private/file", "blobs/file"):
+        move_to(target)
+        with pytest.raises(InputError, match=f"{name} is a link to .*{target}, outside the preset's folder"):
+            open_preset(tmp_path / "model").check()
+    place.resolve().unlink()
+    with pytest.raises(InputError, match=f"{name} is not a file, or is a link to none"):
+        open_preset(tmp_path / "model").check()
+
+
+def test_a_pipe_or_a_huge_file_in_place_of_a_small_one_is_not_read(folder):
+    os.mkfifo(folder / "spiece.model")
+    with pytest.raises(InputError, match=r"spiece\.model is not a file"):
+        _ = open_preset(folder).tokenizer
+    os.truncate(folder / "config.json", 2**28 + 1)
+    with pytest.raises(InputError, match=r"config\.json has 268,435,457 bytes"):
+        open_preset(folder)
+
+
+def test_a_clone_without_its_large_files_is_told_how_to_get_them(folder):
+    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(InputError, match="git lfs pull"):
+        open_preset(folder).check()
+
+
 def test_a_missing_shard_is_named(tmp_path, config, save):
     save(tmp_path, config, max_shard_size=4000)
     next(tmp_path.glob("model-00002-*")).unlink()
@@ -143,9 +182,10 @@ def test_a_newer_format_is_refused(folder):
         open_preset(folder)
 
 
-def test_a_bad_setting_names_its_file(folder):
-    edit_json(folder / "t5keras.json", settings={"input_length": 0})
-    with pytest.raises(InputError, match=r"t5keras\.json: input_length"):
+@pytest.mark.parametrize("settings", [{"input_length": 0}, {"template": "{text"}])
+def test_a_bad_setting_names_its_file(folder, settings):
+    edit_json(folder / "t5keras.json", settings=settings)
+    with pytest.raises(InputError, match=rf"t5keras\.json: .*{next(iter(settings))}"):
         _ = open_preset(folder).settings
 
 

@@ -1,4 +1,5 @@
 import errno
+import itertools
 import os
 import tracemalloc
 
@@ -68,6 +69,28 @@ def test_a_full_disk_leaves_the_earlier_preset(tmp_path, config, save, monkeypat
     with pytest.raises(OSError, match="No space"):
         save(tmp_path, config.replace(dropout_rate=0.3), seed=1, max_shard_size=4000)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("moves_before", range(4))
+def test_ctrl_c_among_the_moves_still_leaves_one_whole_preset(
+    tmp_path, config, save, monkeypatch, moves_before
+):
+    save(tmp_path / "expected", config.replace(d_ff=5), seed=1)
+    save(tmp_path / "model", config, max_shard_size=4000)
+    rename, moves = storage.rename, itertools.count()
+
+    def rename_or_interrupt(source, target):
+        if ".preset.partial" not in target and next(moves) == moves_before:
+            raise KeyboardInterrupt
+        rename(source, target)
+
+    monkeypatch.setattr(storage, "rename", rename_or_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        save(tmp_path / "model", config.replace(d_ff=5), seed=1)
+    found, expected = (
+        {p.name: p.read_bytes() for p in (tmp_path / n).iterdir()} for n in ("model", "expected")
+    )
+    assert found == expected
 
 
 def test_saving_holds_a_small_part_of_the_weights_at_a_time(tmp_path, config):

@@ -152,6 +152,39 @@ def test_a_batch_equals_its_texts_alone(grown, texts):
     assert grown.encode_batch(texts) == [grown.encode(text) for text in texts]
 
 
+@given(st.text())
+def test_any_text_gets_known_ids_with_one_eos_and_its_losses_are_named(t5, text):
+    *ids, last = t5.encode(text)
+    assert last == 1 and all(2 <= number < 32100 for number in ids)
+    assert (2 in ids) == bool(t5.unknown_characters(text))
+
+
+@given(st.lists(st.tuples(st.text("ab .", max_size=4), st.integers(0, 99)), max_size=5))
+def test_sentinels_keep_their_ids_among_any_text(t5, parts):
+    ids = t5.encode("".join(f"{text}<extra_id_{index}>" for text, index in parts))
+    assert [number for number in ids if number >= 32000] == [32099 - index for _, index in parts]
+
+
+@given(st.integers(0, 791_655) | st.integers(791_000, 791_655))
+def test_a_vocabulary_cut_anywhere_is_refused(t5, length):
+    assert len(t5.model) == 791_656
+    with pytest.raises(InputError, match="not a whole SentencePiece model"):
+        Tokenizer(t5.model[:length])
+
+
+@pytest.mark.parametrize("ids", [[[5, 1], [6, 1]], "text", None])
+def test_what_is_not_one_list_of_ids_is_not_decoded(t5, ids):
+    with pytest.raises(InputError, match="one list of token ids"):
+        t5.decode(ids)
+
+
+def test_an_absurd_count_of_sentinels_in_a_folder_is_refused_at_once(t5, tmp_path):
+    (tmp_path / "spiece.model").write_bytes(t5.model)
+    (tmp_path / "tokenizer_config.json").write_text('{"extra_ids": 1000000000000}')
+    with pytest.raises(InputError, match="extra_ids must be a whole number from 0 to 10000"):
+        Tokenizer.from_preset(tmp_path)
+
+
 @pytest.mark.parametrize("tokens", [[""], [" qz"], ["a  b"], ["a\0"], [7], "{}"])
 def test_tokens_that_could_never_match_are_refused(t5, tokens):
     with pytest.raises(InputError):

@@ -1,0 +1,100 @@
+"""Refuses a job that plainly cannot fit in memory, before the system would kill it without a word."""
+
+import contextlib
+import functools
+import math
+import os
+import pathlib
+import subprocess
+from collections.abc import Iterator
+
+from t5keras.errors import InputError
+
+VARIABLE = "T5KERAS_MEMORY_GB"
+
+
+def require(needed: float, job: str, remedy: str) -> None:
+    """Raises an error if `needed` bytes, which the job cannot do without, are more than there can be."""
+    if needed > _stated_or_host_bytes() and needed > (there := _capacity()):
+        raise InputError(
+            f"{job} needs at least {_gigabytes(needed)} of memory, and there is {_gigabytes(there)}. "
+            f"{remedy} To try anyway, set {VARIABLE}=inf."
+        )
+
+
+def _capacity() -> float:
+    """The most bytes that this process could ever hold, used or not, on the host and its GPUs together."""
+    return _stated_or_host_bytes() + (0 if os.environ.get(VARIABLE) else _accelerator_bytes())
+
+
+def _stated_or_host_bytes() -> float:
+    stated = os.environ.get(VARIABLE)
+    if not stated:
+        return host_bytes()
+    with contextlib.suppress(ValueError):
+        if float(stated) > 0:
+            return float(stated) * 1e9
+    raise InputError(f"{VARIABLE} must be a number of gigabytes, or inf, not {stated!r}.")
+
+
+@functools.cache
+def host_bytes(root: str = "/") -> float:
+    """Memory and swap, within the limits of a container or a job's control group. Infinite if unknown."""
+    sizes = dict(line.split()[:2] for line in _read(pathlib.Path(root, "proc/meminfo")).splitlines())
+    if "MemTotal:" not in sizes:
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # macOS has this, and Windows not.
+            if (pages := os.sysconf("SC_PHYS_PAGES")) > 0:
+                return pages * os.sysconf("SC_PAGE_SIZE")
+        return math.inf
+    groups = list(_control_groups(root))
+
+    def least(most: float, *files: str) -> float:
+        limits = (_read(group / file).strip() for group in groups for file in files)
+        return min([most, *(int(limit) for limit in limits if limit.isdigit())])
+
+    memory = least(1024 * int(sizes["MemTotal:"]), "memory.max", "memory.limit_in_bytes")
+    swap = least(1024 * int(sizes.get("SwapTotal:", 0)), "memory.swap.max")
+    return least(memory + swap, "memory.memsw.limit_in_bytes")
+
+
+def _control_groups(root: str) -> Iterator[pathlib.Path]:
+    """This process's group and those above it, in version 2 or 1. A container sees its own at the top."""
+    for line in _read(pathlib.Path(root, "proc/self/cgroup")).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            group = pathlib.PurePath(name.lstrip("/"))
+            yield from (
+                pathlib.Path(root, "sys/fs/cgroup", controllers, each) for each in (group, *group.parents)
+            )
+
+
+def _accelerator_bytes() -> float:
+    """Infinite for a device whose memory cannot be told."""
+    import keras
+    import tensorflow as tf
+
+    if keras.config.backend() == "jax":
+        import jax
+
+        kinds = {device.platform.upper() for device in jax.devices()}
+    else:
+        kinds = {device.device_type for device in tf.config.list_physical_devices()}
+    if kinds <= {"CPU"}:
+        return 0
+    # TensorFlow 2.22 tells a GPU's size only once it has started, and has taken that memory.
+    command = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+        if kinds <= {"CPU", "GPU"}:
+            return 2**20 * sum(map(int, subprocess.check_output(command, timeout=20).split())) or math.inf
+    return math.inf
+
+
+def _read(path: pathlib.Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
