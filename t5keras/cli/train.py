@@ -61,6 +61,7 @@ def run(args: argparse.Namespace) -> None:
     import os
 
     from t5keras.experiments.imports import allowed_imports
+    from t5keras.experiments.machine import check_machine
     from t5keras.experiments.model_folder import check_model_folder
     from t5keras.experiments.plan import make_plan
     from t5keras.experiments.yaml_files import load_experiment
@@ -68,6 +69,7 @@ def run(args: argparse.Namespace) -> None:
     experiment = load_experiment(args.config, args.set)
     imports = allowed_imports(args.config, experiment.imports, args.imports, args.allow_imports)
     seek_credentials_only_for([args.model_dir, repr(experiment)])
+    check_machine(experiment)  # Before the plan, which fetches the vocabulary.
     plan = make_plan(dataclasses.replace(experiment, imports=imports))
     check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
 

@@ -1,16 +1,15 @@
 """Finds the devices that an experiment's `runtime` asks for."""
 
 import contextlib
-import json
 import os
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import tensorflow as tf
 
 from t5keras.errors import InputError
-from t5keras.experiments.schema import Runtime
+from t5keras.experiments import cluster
+from t5keras.experiments.schema import MAX_CPU_DEVICES, Runtime
 from t5keras.workers import LOST_CONNECTION
 
 # TensorFlow joins a cluster or a TPU once in a process, so later runs in it share the strategy.
@@ -24,17 +23,9 @@ def make_strategy(runtime: Runtime) -> tf.distribute.Strategy | None:
         os.environ.pop("TF_CONFIG", None)
     if runtime.on_tpu:
         return _joined.get("tpu") or _joined.setdefault("tpu", _tpu_strategy(runtime.tpu or "local"))
-    if kind == "multi_worker" or (kind == "auto" and _cluster_size() > 1):
+    if kind == "multi_worker" or (kind == "auto" and cluster.size() > 1):
         return _joined.get("workers") or _joined.setdefault("workers", _multi_worker_strategy(runtime))
     devices = local_devices(runtime)
-    if runtime.layout:
-        if len(devices) < runtime.layout.size:
-            raise InputError(
-                f"runtime.mesh {runtime.layout} needs {runtime.layout.size} devices, but there "
-                f"{'is 1' if len(devices) == 1 else f'are {len(devices)}'}. Name a TPU with --tpu, choose a "
-                f"smaller mesh, or rehearse on this CPU with runtime.cpu_devices: {runtime.layout.size}."
-            )
-        devices = devices[: runtime.layout.size]
     if kind == "mirrored" or (len(devices) > 1 and not runtime.layout):
         # TensorFlow 2.22's default allows only one number of devices in a process, and gains a CPU nothing.
         on_cpu = tf.distribute.ReductionToOneDevice() if "CPU" in devices[0] else None
@@ -43,6 +34,27 @@ def make_strategy(runtime: Runtime) -> tf.distribute.Strategy | None:
 
 
 def local_devices(runtime: Runtime) -> list[str]:
+    """Returns this machine's devices or, for a mesh, one of them for each core."""
+    devices, layout = _all_devices(runtime), runtime.layout
+    if layout is None:
+        return devices
+    if len(devices) >= layout.size:
+        return devices[: layout.size]
+    remedy = "Name a TPU with --tpu, or choose a smaller mesh."
+    if runtime.accelerator:
+        remedy = (
+            f"The experiment is written for {runtime.accelerator}: name a TPU with --tpu NAME. On one "
+            "machine, start with pretrain/tiny, pretrain/continue or finetune/glue."
+        )
+    elif layout.size <= MAX_CPU_DEVICES:
+        remedy += f" To rehearse it on this CPU, add --set runtime.cpu_devices={layout.size}."
+    raise InputError(
+        f"runtime.mesh {layout} needs {layout.size:,} devices, but there "
+        f"{'is 1' if len(devices) == 1 else f'are {len(devices)}'}. {remedy}"
+    )
+
+
+def _all_devices(runtime: Runtime) -> list[str]:
     """Returns the parts of the CPU if `cpu_devices` is set, else the GPUs, else the CPU."""
     if runtime.cpu_devices is None:
         return [device.name for device in tf.config.list_logical_devices("GPU")] or ["/device:CPU:0"]
@@ -91,8 +103,10 @@ def _tpu_strategy(name: str) -> tf.distribute.Strategy:
 
 
 def _multi_worker_strategy(runtime: Runtime) -> tf.distribute.Strategy:
-    if _cluster_size() == 0:
-        raise InputError(f"runtime.strategy: multi_worker needs the variable TF_CONFIG, as in {_EXAMPLE}.")
+    if cluster.size() == 0:
+        raise InputError(
+            f"runtime.strategy: multi_worker needs the variable TF_CONFIG, as in {cluster.EXAMPLE}."
+        )
     if runtime.layout:
         raise InputError(
             "TF_CONFIG names several workers, but runtime.mesh runs from one process, on its GPUs or on a "
@@ -101,26 +115,3 @@ def _multi_worker_strategy(runtime: Runtime) -> tf.distribute.Strategy:
     if runtime.cpu_devices not in (None, 1):
         warnings.warn("runtime.cpu_devices has no effect: a worker's CPU is one replica.", stacklevel=1)
     return tf.distribute.MultiWorkerMirroredStrategy()
-
-
-_EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
-
-
-def _cluster_size() -> int:
-    """Returns the number of processes that TF_CONFIG names, once it is seen to be whole."""
-    text = os.environ.get("TF_CONFIG", "").strip()
-    try:
-        config: Any = json.loads(text or "{}")
-        if not config.get("cluster"):
-            return 0
-        jobs, task = config["cluster"], config["task"]
-        addresses = [address for job in jobs.values() for address in job]
-        is_whole = 0 <= task["index"] < len(jobs[task["type"]]) and all(":" in each for each in addresses)
-    except (ValueError, LookupError, TypeError, AttributeError):
-        is_whole = False
-    if not is_whole or jobs.keys() - {"chief", "worker"}:
-        raise InputError(
-            f"TF_CONFIG must name the workers, any chief, and this process among them, as in {_EXAMPLE}. "
-            f"It is {text:.200}"
-        )
-    return len(addresses)

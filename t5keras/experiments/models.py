@@ -13,8 +13,8 @@ from t5keras.training.loss import CrossEntropy
 
 def make_model(plan: Plan, strategy: tf.distribute.Strategy | None) -> Any:
     """Returns a compiled `T5`, or a `MeshT5`."""
-    if layout := plan.experiment.runtime.layout:
-        return _compiled(plan, _mesh_model(plan, layout.size, strategy))
+    if plan.experiment.runtime.layout:
+        return _compiled(plan, _mesh_model(plan, strategy))
     check_rows(plan.experiment, plan.batch_size, strategy.num_replicas_in_sync if strategy else 1)
     with (strategy or tf.distribute.get_strategy()).scope():
         model = _start(T5, plan)
@@ -23,11 +23,11 @@ def make_model(plan: Plan, strategy: tf.distribute.Strategy | None) -> Any:
         return _compiled(plan, model, jit_compile=plan.experiment.runtime.xla)
 
 
-def _mesh_model(plan: Plan, cores: int, strategy: tf.distribute.Strategy | None) -> Any:
+def _mesh_model(plan: Plan, strategy: tf.distribute.Strategy | None) -> Any:
     from t5keras.mesh_t5 import MeshT5  # Only now, as Mesh TensorFlow takes a while to import.
 
     runtime, seed = plan.experiment.runtime, plan.experiment.trainer.seed
-    place = {"strategy": strategy} if strategy else {"devices": local_devices(runtime)[:cores]}
+    place = {"strategy": strategy} if strategy else {"devices": local_devices(runtime)}
     return _start(MeshT5, plan, mesh=runtime.mesh, micro_batches=runtime.micro_batches, seed=seed, **place)
 
 

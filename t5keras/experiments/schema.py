@@ -16,9 +16,11 @@ DType = Literal["float32", "mixed_bfloat16", "mixed_float16"]
 Metric = Literal["exact_match", "macro_f1", "bleu", "rouge"]
 
 DEFAULT_BATCH_SIZE = 8
+MAX_CPU_DEVICES = 256
+MAX_SEED = 2**31 - 1
 
 
-def _number(default: Any = None, **bounds: float) -> Any:
+def number(default: Any = None, **bounds: float) -> Any:
     """A number with bounds: `least` and `most`, or `above` and `below`."""
     return field(default=default, metadata=bounds)
 
@@ -43,30 +45,30 @@ class Data:
     data_dir: str | None = None
     split: str | None = None
     rate: Literal["equal", "proportional", "temperature"] | None = None
-    limit: int | None = _number(least=1)
-    temperature: float | None = _number(above=0)
+    limit: int | None = number(least=1)
+    temperature: float | None = number(above=0)
     sizes: dict[str, int] | None = None
     limits: dict[str, int] | None = None
 
     text: str | list[str] | None = None
     objective: Objective | None = None
-    noise_density: float | None = _number(above=0, below=1)
-    mean_span_length: float | None = _number(least=1)
+    noise_density: float | None = number(above=0, below=1)
+    mean_span_length: float | None = number(least=1)
     closing_sentinel: bool | None = None
-    max_tokens: int | None = _number(least=1)
+    max_tokens: int | None = number(least=1)
 
     train: str | None = None
     validation: str | None = None
-    validation_fraction: float | None = _number(least=0, below=1)
+    validation_fraction: float | None = number(least=0, below=1)
     prefix: str | None = None
     template: str | None = None
     input_column: str | None = None
     target_column: str | None = None
 
-    input_length: int | None = _number(least=2, most=MAX_LENGTH)
-    target_length: int | None = _number(least=2, most=MAX_LENGTH)
-    batch_size: int | None = _number(least=1)
-    tokens_per_batch: int | None = _number(least=1)
+    input_length: int | None = number(least=2, most=MAX_LENGTH)
+    target_length: int | None = number(least=2, most=MAX_LENGTH)
+    batch_size: int | None = number(least=1)
+    tokens_per_batch: int | None = number(least=1)
 
     def __post_init__(self) -> None:
         sources = [name for name in ("task", "text", "train") if getattr(self, name)]
@@ -106,20 +108,20 @@ _GOES_WITH = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Trainer:
-    steps: int | None = _number(least=1)
-    epochs: int | None = _number(least=1)
+    steps: int | None = number(least=1)
+    epochs: int | None = number(least=1)
     optimizer: Literal["adafactor", "adam", "adamw", "sgd"] = "adafactor"
     schedule: Literal["constant", "inverse_square_root"] = "constant"
-    learning_rate: float = _number(1e-3, above=0)
-    warmup_steps: int = _number(0, least=0)
-    z_loss: float = _number(0.0, least=0)
-    label_smoothing: float = _number(0.0, least=0, below=1)
-    gradual_unfreezing: bool | int = _number(False, least=0)
+    learning_rate: float = number(1e-3, above=0)
+    warmup_steps: int = number(0, least=0)
+    z_loss: float = number(0.0, least=0)
+    label_smoothing: float = number(0.0, least=0, below=1)
+    gradual_unfreezing: bool | int = number(False, least=0)
     dtype: DType | None = None
-    seed: int = _number(0, least=0, most=2**31 - 1)
-    checkpoint_every: int = _number(1000, least=1)
-    keep_checkpoints: int = _number(3, least=1)
-    log_every: int = _number(100, least=1)
+    seed: int = number(0, least=0, most=MAX_SEED)
+    checkpoint_every: int = number(1000, least=1)
+    keep_checkpoints: int = number(3, least=1)
+    log_every: int = number(100, least=1)
 
     def __post_init__(self) -> None:
         _not_both("trainer", self, "epochs", "steps")
@@ -131,10 +133,10 @@ class Trainer:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    every: int | None = _number(least=1)
+    every: int | None = number(least=1)
     tasks: list[str] | None = None
     split: str | None = None
-    limit: int | None = _number(least=1)
+    limit: int | None = number(least=1)
     metric: Metric = "exact_match"
     at_start: bool = False
     keep_best: bool = False
@@ -146,13 +148,13 @@ class Runtime:
 
     strategy: Literal["auto", "mirrored", "multi_worker", "tpu"] = "auto"
     tpu: str | None = None
-    cpu_devices: int | None = _number(least=1, most=256)
+    cpu_devices: int | None = number(least=1, most=MAX_CPU_DEVICES)
     mesh: dict[str, int] | None = None
     accelerator: str | None = None
-    micro_batches: int = _number(1, least=1)
+    micro_batches: int = number(1, least=1)
     recompute: bool = False
     xla: bool = False
-    steps_per_execution: int | None = _number(least=1)
+    steps_per_execution: int | None = number(least=1)
     shard_sources: bool = False
 
     def __post_init__(self) -> None:

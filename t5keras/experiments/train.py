@@ -11,6 +11,7 @@ from t5keras import storage
 from t5keras.experiments import devices, feeds, model_folder
 from t5keras.experiments.checkpoints import Checkpoints
 from t5keras.experiments.history import History
+from t5keras.experiments.machine import check_machine
 from t5keras.experiments.models import make_model
 from t5keras.experiments.plan import Plan
 from t5keras.experiments.signals import deferred_signals
@@ -37,6 +38,7 @@ def train(plan: Plan, model_dir: storage.Path, overwrite: bool = False) -> Outco
     """
     folder = os.path.expanduser(model_dir)
     model_folder.check_model_folder(folder, plan, overwrite)
+    check_machine(plan.experiment)
     strategy = devices.make_strategy(plan.experiment.runtime)
     with devices.losing_a_worker(strategy):
         return _run(plan, folder, overwrite, strategy)

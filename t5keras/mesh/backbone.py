@@ -1,11 +1,13 @@
 """A model's weights on the cores of a mesh."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from t5keras import memory
 from t5keras.config import T5Config
 from t5keras.errors import InputError
 from t5keras.mesh.cores import Cores
@@ -35,7 +37,14 @@ class ShardedBackbone:
                 f"A mesh trains all weights, and has no {' or '.join(config._additions)}. Use T5 for "
                 "adapters and LoRA, or merge LoRA into the weights first."
             )
-        cores.layout.check(config)
+        slices = cores.layout.slice_shapes(config)
+        if cores.are_local:
+            memory.require(
+                cores.layout.size * tf.float32.size * sum(map(math.prod, slices.values())),
+                f"A model of {config.num_parameters:,} parameters on the mesh {cores.layout}",
+                "These cores share one machine. Choose a smaller model, or pass a TPU's strategy or the "
+                "devices of several machines.",
+            )
         self.config, self.cores, self.dtype = config, cores, dtype
         self.weights = {
             name: ShardedVariable(cores, name, weight_dimensions(cores.layout, name, shape), Unwritten())

@@ -28,6 +28,7 @@ class Cores(Protocol):
 
     layout: Layout
     uses_xla: bool
+    are_local: bool  # Whether all are this machine's CPUs or GPUs.
 
     def allocate(self, name: str, initial_value: Callable[[], tf.Tensor]) -> Storage: ...
 
@@ -46,6 +47,7 @@ class PlacedCores:
     def __init__(self, layout: Layout, devices: Sequence[str] | None = None) -> None:
         self.layout, self.uses_xla = layout, False
         self.devices = _local_devices(layout) if devices is None else _given_devices(layout, devices)
+        self.are_local = all(map(_is_local, self.devices))
 
     def allocate(self, name: str, initial_value: Callable[[], tf.Tensor]) -> Storage:
         variables = []
@@ -70,10 +72,13 @@ class _PlacementMesh(mtf.placement_mesh_impl.PlacementMeshImpl):
         )
 
 
+def _is_local(name: str) -> bool:
+    return tf.DeviceSpec.from_string(name).job in (None, "localhost")
+
+
 def _local_devices(layout: Layout) -> list[str]:
     def local(kind: str) -> list[str]:
-        names = [device.name for device in tf.config.list_logical_devices(kind)]
-        return [name for name in names if tf.DeviceSpec.from_string(name).job in (None, "localhost")]
+        return [device.name for device in tf.config.list_logical_devices(kind) if _is_local(device.name)]
 
     found = local("GPU") or local("CPU")
     if len(found) < layout.size:

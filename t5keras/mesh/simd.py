@@ -101,6 +101,7 @@ class ReplicaCores:
                 f"Use a mesh of {replicas}, such as {Layout(replicas // model, model)}."
             )
         self.layout, self._strategy, self.uses_xla = layout, strategy, is_tpu(strategy)
+        self.are_local = not self.uses_xla
         if not self.uses_xla:
             self._tokens = self.allocate("collective_order", lambda: tf.zeros([])).by_core
 

@@ -102,6 +102,7 @@ def test_a_study_is_refused_or_lists_its_stages(file, sets, tiny):
     [(load_experiment, (SHIPPED / "pretrain/tiny.yaml").read_text()), (load_study, STUDY)],
     ids=["experiment", "study"],
 )
+@pytest.mark.filterwarnings("ignore:.*not UTF-8")
 @given(part=st.floats(0, 1), rest=st.binary(max_size=4))
 def test_a_file_that_is_cut_short_loads_or_is_refused_by_name(file, load, text, part, rest):
     file.write_bytes(text[: round(part * len(text))].encode() + rest)

@@ -2,7 +2,7 @@ import keras
 import pytest
 import tensorflow as tf
 
-from t5keras import Adafactor, InputError, MeshT5
+from t5keras import Adafactor, InputError, MeshT5, T5Config
 from tests.mesh import twins
 
 
@@ -21,6 +21,12 @@ from tests.mesh import twins
 def test_a_mesh_that_cannot_work_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         MeshT5(twins.config(), **{"mesh": {"model": 2}, **options})
+
+
+def test_a_model_that_one_machines_cores_cannot_hold_is_refused(monkeypatch):
+    monkeypatch.setenv("T5KERAS_MEMORY_GB", "16")
+    with pytest.raises(InputError, match=r"needs at least 45\.2 GB .* These cores share one machine"):
+        MeshT5(T5Config.from_preset("t5-11b"), mesh={"model": 4})
 
 
 @pytest.mark.parametrize("addition", [{"adapter_size": 4}, {"lora_rank": 2}])

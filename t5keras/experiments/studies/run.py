@@ -17,6 +17,7 @@ from t5keras.evaluation import best
 from t5keras.evaluation.evaluator import evaluate_task
 from t5keras.experiments import devices
 from t5keras.experiments.imports import allowed_imports
+from t5keras.experiments.machine import check_machine
 from t5keras.experiments.model_folder import check_model_folder
 from t5keras.experiments.plan import make_plan
 from t5keras.experiments.schema import Experiment
@@ -55,9 +56,10 @@ def run_study(study: Study, output: storage.Path, *, allow_imports: bool = False
     with _opened(study, output, imports) as (agenda, notes):
         for note in notes:
             _say(note)
-        output_folder.claim(output, study)
         results = {stage: output_folder.read_result(output, stage) for stage in agenda.stages}
         pending = _pending(agenda, results)
+        _check_machine(pending, study)
+        output_folder.claim(output, study)
         _say(f"{len(pending)} of {len(results)} stages are left to run.")
         for number, stage in enumerate(pending, 1):
             _say(f"Stage {number} of {len(pending)}: {stage.kind} for {stage.label}")
@@ -110,6 +112,16 @@ def _pending(agenda: Agenda, results: dict[Stage, Scores | None]) -> list[Stage]
         if stage in needed and results[stage] is None:
             needed.update(stage.after)
     return [stage for stage in agenda.stages if stage in needed and results[stage] is None]
+
+
+def _check_machine(pending: list[Stage], study: Study) -> None:
+    """Finished stages are left out, so that a laptop can show the table of a study that a TPU ran."""
+    for stage in (stage for stage in pending if stage.kind != "ensemble"):
+        try:
+            check_machine(stage.experiment)
+        except InputError as error:
+            smaller = "" if study.tiny else " For a miniature of the study, add --tiny."
+            raise InputError(f"{stage.label}: {error}{smaller}") from None
 
 
 def _run_stage(stage: Stage, output: str) -> Scores:

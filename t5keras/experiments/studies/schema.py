@@ -7,16 +7,12 @@ from typing import Any, Literal
 
 from t5keras.errors import InputError, suggest
 from t5keras.experiments.parsing import parse_section
+from t5keras.experiments.schema import MAX_SEED, number
 from t5keras.settings import whole_number
 
 Values = dict[str, Any]  # Keys of an experiment, as its file would nest them.
 
 PHASES = ("pretrain", "finetune")
-MAX_SEED = 2**31 - 1
-
-
-def _at_least(least: int, default: Any) -> Any:
-    return field(default=default, metadata={"least": least})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,7 +31,7 @@ class Variant:
 
     pretrain: Values | bool = field(default_factory=dict)
     finetune: Values | bool = field(default_factory=dict)
-    ensemble: int = field(default=1, metadata={"least": 1, "most": 64})
+    ensemble: int = number(1, least=1, most=64)
     share_pretraining: bool = False
     seeds: Any = None
     paper: dict[str, Any] = field(default_factory=dict)
@@ -53,22 +49,22 @@ class Tiny:
 
     text: str | None = None
     subsets: dict[str, list[str]] = field(default_factory=dict)
-    vocabulary_size: int = _at_least(300, 2000)
-    d_model: int = _at_least(1, 64)
-    d_ff: int = _at_least(1, 128)
-    d_kv: int = _at_least(1, 16)
-    num_heads: int = _at_least(1, 4)
-    num_layers: int = _at_least(1, 2)
-    input_length: int = _at_least(8, 64)
-    target_length: int = _at_least(2, 16)
-    rows: int = _at_least(1, 16)
-    pretrain_steps: int = _at_least(1, 150)
-    finetune_steps: int = _at_least(1, 100)
-    learning_rate: float = field(default=0.02, metadata={"above": 0})
-    evaluations: int = _at_least(1, 2)
-    examples: int = _at_least(1, 200)
-    limit_divisor: int = _at_least(1, 256)
-    seeds: int = _at_least(1, 3)
+    vocabulary_size: int = number(2000, least=300)
+    d_model: int = number(64, least=1)
+    d_ff: int = number(128, least=1)
+    d_kv: int = number(16, least=1)
+    num_heads: int = number(4, least=1)
+    num_layers: int = number(2, least=1)
+    input_length: int = number(64, least=8)
+    target_length: int = number(16, least=2)
+    rows: int = number(16, least=1)
+    pretrain_steps: int = number(150, least=1)
+    finetune_steps: int = number(100, least=1)
+    learning_rate: float = number(0.02, above=0)
+    evaluations: int = number(2, least=1)
+    examples: int = number(200, least=1)
+    limit_divisor: int = number(256, least=1)
+    seeds: int = number(3, least=1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,9 +8,9 @@ from typing import Any
 
 from t5keras.config import T5Config
 from t5keras.experiments.plan import outline
-from t5keras.experiments.schema import Experiment, Model
+from t5keras.experiments.schema import MAX_SEED, Experiment, Model
 from t5keras.experiments.studies.chains import make_chain
-from t5keras.experiments.studies.schema import MAX_SEED, Study, Task
+from t5keras.experiments.studies.schema import Study, Task
 
 FOLDER = "stages"
 

@@ -43,6 +43,7 @@ class Trainer:
 
 @pytest.fixture
 def trainer(monkeypatch):
+    monkeypatch.setenv("T5KERAS_MEMORY_GB", "inf")
     monkeypatch.setattr(run, "train", Trainer())
     monkeypatch.setattr(run, "make_plan", lambda experiment: experiment)
     monkeypatch.setattr(run, "check_model_folder", lambda *_, **__: None)
@@ -174,6 +175,19 @@ def test_a_fault_in_the_data_shows_before_any_training(go, trainer, study_file, 
     with pytest.raises(InputError, match=words):
         go(study_file(), *sets)
     assert not trainer.runs and not (tmp_path / "out").exists()
+
+
+def test_a_small_machine_is_refused_new_stages_but_shows_finished_ones(
+    go, trainer, study_file, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as laptop:
+        laptop.setenv("T5KERAS_MEMORY_GB", "8")
+        with pytest.raises(InputError, match=r"Baseline, seed 0: .* there is 8\.0 GB.* add --tiny"):
+            go(study_file())
+    assert not trainer.runs and not (tmp_path / "out").exists()
+    table = go(study_file())
+    monkeypatch.setenv("T5KERAS_MEMORY_GB", "8")
+    assert go(study_file()) == table
 
 
 def test_a_study_of_c4_asks_for_the_data_folder(go):
