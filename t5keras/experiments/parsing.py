@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import operator
+import sys
 import types
 import typing
 from collections.abc import Mapping, Sequence
@@ -62,13 +63,22 @@ def _value(field: dataclasses.Field, value: Any, key: str) -> Any:
     kinds = typing.get_args(field.type) if _is_union(field.type) else (field.type,)
     if int in kinds and isinstance(value, float) and value.is_integer():
         value = int(value)  # As in `steps: 1e6`.
-    if float in kinds and type(value) is int:
+    if float in kinds and type(value) is int and abs(value) <= sys.float_info.max:
         value = float(value)
     bounds = [(*_BOUNDS[name], bound) for name, bound in field.metadata.items()]
     if not _fits(field.type, value) or not all(holds(value, bound) for holds, _, bound in bounds):
         wanted = ", ".join([_describe(field.type), *(f"{words} {bound:,}" for _, words, bound in bounds)])
-        raise InputError(f"{key} must be {wanted}, not {value!r:.60}.")
+        raise InputError(f"{key} must be {wanted}, not {value!r:.60}.{_spelling_hint(kinds, value)}")
     return value
+
+
+def _spelling_hint(kinds: Sequence[Any], value: Any) -> str:
+    """Explains a value that YAML took for another type than its writer meant."""
+    if (list[str] in kinds) if isinstance(value, list) else (str in kinds):
+        return " Put quotes around a text such as '007', 'no' or '{text}'."
+    if isinstance(value, str) and (int in kinds or float in kinds) and any(map(str.isdigit, value)):
+        return " Write a number without quotes, commas or units, as in 50000, 0.001 or 1e-3."
+    return ""
 
 
 def _is_union(kind: Any) -> bool:

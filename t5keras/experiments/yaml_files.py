@@ -2,21 +2,16 @@
 
 import os
 import pathlib
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import yaml
-
 from t5keras import storage
-from t5keras.data.files import read_lines
 from t5keras.errors import InputError, suggest
 from t5keras.experiments.parsing import parse
 from t5keras.experiments.schema import Experiment
+from t5keras.experiments.yaml_syntax import MAX_DEPTH, dump_yaml, load_yaml, read_yaml
 
 FORMAT_VERSION = 1
-MAX_DEPTH = 20
-MAX_VALUES = 100_000
 SHIPPED = pathlib.Path(__file__).parents[1] / "configs"
 STUDIES = SHIPPED / "studies"
 
@@ -27,6 +22,8 @@ _ALTERNATIVES = [
     {"prefix", "template"},
     {"validation", "validation_fraction"},
 ]
+# `--set` takes these as typed: YAML would make a mapping of `say: {a}`, and false of the column `no`.
+_TEXT_KEYS = ("data.prefix", "data.template", "data.input_column", "data.target_column")
 
 
 def load_experiment(name: storage.Path, overrides: Sequence[str] = ()) -> Experiment:
@@ -48,7 +45,7 @@ def read_values(name: str, extended_by: tuple[str, ...] = ()) -> dict[str, Any]:
     path = _find(name, os.path.dirname(extended_by[-1]) if extended_by else "")
     if path in extended_by or len(extended_by) > MAX_DEPTH:
         raise InputError(f"{extended_by[0]}: `extends` goes round in a circle, through {path}.")
-    values = load_yaml("\n".join(read_lines(path)), path)
+    values = read_yaml(path)
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold a mapping with the keys model, data and trainer.")
     if values.keys() & {"baseline", "variants"}:
@@ -64,20 +61,18 @@ def read_values(name: str, extended_by: tuple[str, ...] = ()) -> dict[str, Any]:
 def with_overrides(values: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     for override in overrides:
         key, equals, text = override.partition("=")
-        if not equals or not all(key.split(".")):
-            raise InputError(f"--set {override} must read KEY=VALUE, as in trainer.steps=100.")
-        # These hold colons and braces, which YAML would take for a mapping.
-        is_text = key in ("data.prefix", "data.template") and text != "null"
-        change: Any = text if is_text else load_yaml(text, f"--set {key}")
-        for part in reversed(key.strip().split(".")):
+        key = key.strip()
+        if not equals or not all(key.split(".")) or key.count(".") >= MAX_DEPTH:
+            raise InputError(f"--set {override:.200} must read KEY=VALUE, as in trainer.steps=100.")
+        change: Any = text if key in _TEXT_KEYS and text != "null" else load_yaml(text, f"--set {key}")
+        for part in reversed(key.split(".")):
             change = {part: change}
         values = merge(values, change)
     return values
 
 
 def dump(experiment: Experiment) -> bytes:
-    values = {"format_version": FORMAT_VERSION, **experiment.to_dict()}
-    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True).encode()
+    return dump_yaml({"format_version": FORMAT_VERSION, **experiment.to_dict()})
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,55 +93,3 @@ def _find(name: str, beside: str) -> str:
     names = shipped_names()
     hint = suggest(name, names) or f" Those are: {', '.join(names)}."
     raise InputError(f"{name} is neither a file nor a shipped experiment.{hint}")
-
-
-class _Loader(yaml.SafeLoader):
-    """Refuses a key that stands twice, where PyYAML would keep the last without a word."""
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"{key.value} is given twice", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-class _Dumper(yaml.SafeDumper):
-    pass
-
-
-for _class in (_Loader, _Dumper):  # PyYAML follows YAML 1.1, where `1e-3` is text.
-    _class.add_implicit_resolver(
-        "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-    )
-
-
-def load_yaml(text: str, where: str) -> Any:
-    try:
-        depth = 0
-        for event in yaml.parse(text, _Loader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH or getattr(event, "tag", None):
-                problem = (
-                    f"nested deeper than {MAX_DEPTH}" if depth > MAX_DEPTH else "tags (!) are not allowed"
-                )
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
-        values = yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{where}{line}: {error.problem}. Text with : or {{ in it needs quotes.") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{where} is not valid YAML: {str(error).splitlines()[0]}.") from None
-    pending, count = [values], 0
-    while pending:  # Aliases can make a short text stand for a huge value, or an endless one.
-        value, count = pending.pop(), count + 1
-        pending.extend(
-            value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        )
-        if count + len(pending) > MAX_VALUES:
-            raise InputError(f"{where} holds more than {MAX_VALUES:,} values, once its aliases are expanded.")
-    return values

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t5keras.errors import InputError
+from t5keras.errors import DataWarning, InputError
 from t5keras.experiments.parsing import parse
 from t5keras.experiments.yaml_files import dump, load_experiment
 
@@ -23,6 +23,16 @@ def test_numbers_are_read_as_people_write_them_in_any_encoding(load, encoding):
     text = SIMPLE + "trainer: {learning_rate: 1e-3, steps: 1e6, z_loss: 0}\n"
     trainer = load(text.replace("\n", "\r\n"), encoding=encoding).trainer
     assert (trainer.learning_rate, trainer.steps, trainer.z_loss) == (0.001, 1_000_000, 0.0)
+
+
+def test_a_file_from_an_old_windows_editor_is_read_aloud(load):
+    with pytest.warns(DataWarning, match="Windows-1252"):
+        assert load(SIMPLE.replace("a.csv", "café.csv"), encoding="cp1252").data.train == "café.csv"
+
+
+def test_set_takes_a_column_as_typed(load):
+    data = load(SIMPLE, "data.input_column=007", "data.target_column=no").data
+    assert (data.input_column, data.target_column) == ("007", "no")
 
 
 def test_a_file_extends_another_and_set_has_the_last_word(load, tmp_path):
@@ -51,11 +61,12 @@ def test_a_file_extends_another_and_set_has_the_last_word(load, tmp_path):
         (SIMPLE, ["data.objective=mass"], "goes with data.text"),
         (SIMPLE, ["data.tokens_per_batch=512"], "Give trainer.steps"),
         (SIMPLE + "trainer: {steps: 1, epochs: 1}", [], "not both"),
-        (SIMPLE + "trainer:\n  steps: 1\n  steps: 2", [], "line 5: steps is given twice"),
-        (SIMPLE + "imports: !!python/name:os.getcwd", [], "line 3: tags"),
-        (SIMPLE + "imports: " + "[" * 5000, [], "nested deeper"),
-        (SIMPLE + "imports: &self [*self]", [], "more than 100,000 values"),
-        (SIMPLE + "trainer: [", [], "line 3"),
+        (SIMPLE + "imports: !!python/name:os.getcwd", [], "run.yaml, line 3: tags"),
+        (SIMPLE, ["model.add_tokens=[no, 007]"], "Put quotes around a text"),
+        (SIMPLE, ["data.validation=2024"], "must be text, not 2024. Put quotes"),
+        (SIMPLE, ["trainer.steps=50,000"], "not '50,000'. Write a number without quotes, commas or units"),
+        (SIMPLE, ["trainer.z_loss=" + "9" * 400], "trainer.z_loss must be a number"),
+        (SIMPLE, ["a." * 2000 + "a=1"] * 2, "must read KEY=VALUE"),
         (SIMPLE + "format_version: 2", [], "newer t5keras"),
         ("extends: run.yaml", [], "circle"),
         ("extends: pretrain/tny", [], "Did you mean 'pretrain/tiny'"),

@@ -5,9 +5,8 @@ import os
 from collections.abc import Sequence
 
 from t5keras import storage
-from t5keras.data.files import read_lines
 from t5keras.errors import InputError, suggest
-from t5keras.experiments import yaml_files
+from t5keras.experiments import yaml_files, yaml_syntax
 from t5keras.experiments.schema import Experiment
 from t5keras.experiments.studies.chains import check_baseline, experiments_of, laid_over
 from t5keras.experiments.studies.schema import PHASES, Study, Values, parse_study
@@ -72,9 +71,9 @@ def _sort(overrides: Sequence[str]) -> tuple[list[str], dict[str, Values]]:
 
 
 def _read(path: str, extended_by: tuple[str, ...] = ()) -> Values:
-    if path in extended_by or len(extended_by) > yaml_files.MAX_DEPTH:
+    if path in extended_by or len(extended_by) > yaml_syntax.MAX_DEPTH:
         raise InputError(f"{extended_by[0]}: `extends` goes round in a circle, through {path}.")
-    values = yaml_files.load_yaml("\n".join(read_lines(path)), path)
+    values = yaml_syntax.read_yaml(path)
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold a mapping with the keys baseline, tasks and variants.")
     if values.keys() & _SECTIONS:
