@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--text",
         nargs="+",
         metavar="FILE",
-        help="text or JSON Lines: files, globs or folders; all of it, unless --split names a part",
+        help="a corpus: files, globs or folders; all of it, unless --split names a part",
     )
     group.add_argument("--objective", metavar="NAME", help=", ".join(OBJECTIVES))
     group.add_argument("--model", metavar="M", help="whose vocabulary to use (default: t5-small's)")

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "corpora",
         nargs="+",
         metavar="FILE[:WEIGHT]",
-        help="a file, quoted glob or folder of text or JSON Lines, and its weight in the sample (default: 1)",
+        help="a file, quoted glob or folder of text or tables, and its weight in the sample (default: 1)",
     )
     add("--size", type=int, required=True, metavar="N", help="pieces; the 100 sentinels come on top")
     add("--output", required=True, metavar="DIR", help=f"the folder to write {MODEL_FILE} to")
@@ -126,8 +126,7 @@ def _report(contributions: list[Contribution], characters: int, tokenizer: Token
         passages = part.passages[:_MEASURED_PASSAGES]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DataWarning)  # The last column tells of what is lost.
-            # An escape in JSON can leave half a surrogate pair, which the tokenizer refuses.
-            text = " ".join(passages).encode(errors="ignore").decode()
+            text = " ".join(passages)
             ids = tokenizer.encode(text)
         counts = (f"{count:,}" for count in (part.files, part.characters, part.sampled))
         share, unknown = part.sampled / characters, ids.count(tokenizer.unk_id) / len(ids)

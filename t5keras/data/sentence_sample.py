@@ -6,13 +6,10 @@ import itertools
 import math
 import os
 import random
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from t5keras import storage
-from t5keras.data.files.json_values import read_json
-from t5keras.data.files.lines import decode
-from t5keras.data.files.source import extension, open_source
+from t5keras.data.files.corpora import corpus_files, read_texts
 from t5keras.errors import InputError
 from t5keras.settings import whole_number
 from t5keras.text.vocabulary_training import split_text
@@ -20,10 +17,6 @@ from t5keras.text.vocabulary_training import split_text
 SAMPLE_SIZE = 30_000_000  # Characters.
 
 _PASSAGE = 500  # Characters that are drawn together, so that memory does not depend on the length of lines.
-_JSON = (".jsonl", ".ndjson", ".json")
-_JSON_START = re.compile(r'\s*\{\s*"[^"]*"\s*:')
-_TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
-_C4_REPORT = "report.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,15 +43,7 @@ class Corpus:
         return cls(path, number) if path else cls(argument)
 
     def files(self) -> list[str]:
-        path = os.path.expanduser(self.path)
-        is_pattern = re.search(r"[*?\[]", path) and not storage.exists(path)
-        files = [file for match in (storage.glob(path) if is_pattern else [path]) for file in _walk(match)]
-        if not files:
-            raise InputError(f"{self.path}: no files. Give a file, a glob or a folder of text or JSON Lines.")
-        if path != "-" and not storage.exists(files[0]):
-            with open_source(files[0]):  # Fails, and suggests the nearest name.
-                pass
-        return files
+        return [self.path] if self.path == "-" else corpus_files(self.path)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +73,7 @@ def draw_sample(corpora: Sequence[Corpus], size: int = SAMPLE_SIZE, seed: int = 
     generator = random.Random(seed)
     drawn = []
     for corpus, paths, share in zip(corpora, files, shares, strict=True):
-        passages = _passages(text for path in paths for text in _texts(path))
+        passages = _passages(text for path in paths for text in read_texts(path))
         kept, characters = _reservoir(passages, math.ceil(size * share), generator)
         if not characters:
             raise InputError(f"{corpus.path} holds no text. Leave it out, or give another corpus.")
@@ -106,32 +91,6 @@ def draw_sample(corpora: Sequence[Corpus], size: int = SAMPLE_SIZE, seed: int = 
                 "Raise its weight, or the sample size."
             )
     return contributions
-
-
-def _walk(path: str) -> Iterator[str]:
-    if not storage.is_folder(path):
-        yield path
-        return
-    for name in storage.list_folder(path):
-        if not name.startswith(".") and name != _C4_REPORT:
-            yield from _walk(os.path.join(path, name))
-
-
-def _texts(path: str) -> Iterator[str]:
-    if extension(path) in _TABLES:
-        raise InputError(f'{path} is a table. Save its text as plain text, or as JSON Lines with "text".')
-    with open_source(path) as source:
-        lines = decode(source)
-        if extension(path) not in _JSON and not _JSON_START.match(source.head.decode("utf-8-sig", "ignore")):
-            yield from lines
-            return
-        for record in read_json(source.name, lines).records:
-            text = record.values.get("text")
-            if not isinstance(text, str):
-                names = ", ".join(record.values) or "no keys"
-                fault = '"text" is no string' if "text" in record.values else f'no "text", only {names}'
-                raise InputError(f'{source.name}, line {record.line}: {fault}. Write {{"text": "..."}}.')
-            yield text
 
 
 def _passages(texts: Iterable[str]) -> Iterator[str]:

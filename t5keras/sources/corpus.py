@@ -1,7 +1,7 @@
-"""The seqio source that streams text and JSON Lines files of any size."""
+"""The seqio source that streams the text of files of any size."""
 
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,12 @@ import tensorflow as tf
 from t5keras.errors import InputError, suggest
 from t5keras.sources.corpus_blocks import Blocks, divide
 from t5keras.sources.corpus_paths import Patterns, find_files
+from t5keras.sources.corpus_reader import CorpusReader
 
 DEFAULT_VALIDATION_FRACTION = 0.01
 
 _BLOCKS_A_CALL = 8  # A call of Python waits for the interpreter, so each does a good deal of work.
 _OPEN_FILES = 16
-_READ_BYTES = 1 << 16
 
 _as_written = tf.autograph.experimental.do_not_convert
 
@@ -30,7 +30,7 @@ class Corpus(seqio.DataSource):
     `validation-*.jsonl.gz` beside it, those are the splits, and each document is an example.
 
     Args:
-        patterns: Files, globs or folders, local or not: UTF-8 text or JSON Lines with `text`, maybe gzipped.
+        patterns: Files, globs or folders, local or not: plain text, or JSON or tables with a column `text`.
         validation_fraction: The share of blocks to hold out, by default 1%. With 0 there is only `train`.
     """
 
@@ -77,30 +77,25 @@ class Corpus(seqio.DataSource):
         if by_file:
             parts, shard, num_shards = parts[shard::num_shards], 0, 1
 
-        def decode(index: int, call: int, lines: Iterable[bytes]) -> np.ndarray:
+        reader = CorpusReader(4 * _OPEN_FILES)  # Several iterators may run at once.
+
+        def fetch(index: int, call: int) -> tuple[np.ndarray, bool]:
             part, first_block = parts[index], int(call) * _BLOCKS_A_CALL
-            if self._is_split_by_file:
-                texts = filter(None, part.file.texts(lines, first_block * part.lines + 1))
-                return np.array([text.encode() for text in texts], object)
-            return np.array([text.encode() for text in part.read(lines, first_block, held_out)], object)
+            lines = reader.read(part.file.path, first_block * part.lines, _BLOCKS_A_CALL * part.lines)
+            texts = filter(None, lines) if self._is_split_by_file else part.read(lines, first_block, held_out)
+            return np.array([text.encode() for text in texts], object), bool(lines)
 
-        def read(index: tf.Tensor, path: tf.Tensor, packing: tf.Tensor, size: tf.Tensor) -> tf.data.Dataset:
-            def texts(call: tf.Tensor, lines: tf.Tensor) -> dict[str, tf.Tensor]:
-                decoded = tf.numpy_function(decode, [index, call, lines], tf.string, stateful=False)
-                return {"text": tf.ensure_shape(decoded, [None])}
+        def read(index: tf.Tensor) -> tf.data.Dataset:
+            def fetched(call: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                texts, in_file = tf.numpy_function(fetch, [index, call], [tf.string, tf.bool], stateful=False)
+                return tf.ensure_shape(texts, [None]), tf.ensure_shape(in_file, [])
 
-            lines = tf.data.TextLineDataset(path, packing, _READ_BYTES)
-            examples = lines.batch(size * _BLOCKS_A_CALL).enumerate().map(_as_written(texts)).unbatch()
+            calls = tf.data.Dataset.range(tf.int64.max).map(_as_written(fetched))
+            calls = calls.take_while(_as_written(lambda _, in_file: in_file))
+            examples = calls.map(_as_written(lambda texts, _: {"text": texts})).unbatch()
             return examples.shard(num_shards, (shard + index) % num_shards) if num_shards > 1 else examples
 
-        files = tf.data.Dataset.from_tensor_slices(
-            (
-                np.arange(len(parts)),
-                [part.file.path for part in parts],
-                ["GZIP" if part.file.gzipped else "" for part in parts],
-                np.array([part.lines for part in parts], np.int64),
-            )
-        )
+        files = tf.data.Dataset.range(len(parts))
         if not shuffle:
             return files.flat_map(_as_written(read))
         return files.shuffle(len(parts), seed).interleave(_as_written(read), _OPEN_FILES)

@@ -1,7 +1,7 @@
 """Divides a corpus into blocks of running text, and decides which of them are held out."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from t5keras.errors import InputError
@@ -30,9 +30,8 @@ class Blocks:
     def is_held_out(self, number: int) -> bool:
         return (self.phase + number * self.step) % _TURN < self.step
 
-    def read(self, lines: Iterable[bytes], first_block: int, held_out: bool) -> Iterator[str]:
+    def read(self, texts: Sequence[str], first_block: int, held_out: bool) -> Iterator[str]:
         """Yields the blocks on one side of the split, from lines that start at the block `first_block`."""
-        texts = self.file.texts(lines, first_block * self.lines + 1)
         for block, start in enumerate(range(0, len(texts), self.lines), first_block):
             text = " ".join(filter(None, texts[start : start + self.lines]))
             for number, piece in enumerate(_pieces(text, self.characters), block):

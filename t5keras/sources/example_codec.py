@@ -60,7 +60,7 @@ def faults_at(place: str) -> Iterator[None]:
         raise InputError(f"{place}: no key {error}. {remedy}") from error
     except ValueError as error:
         raise InputError(f"{place}: {error}. {remedy}") from error
-    except (AttributeError, IndexError, TypeError) as error:
+    except (AttributeError, IndexError, RecursionError, TypeError) as error:
         raise InputError(f"{place}: not laid out like the official file ({error}). {remedy}") from error
 
 

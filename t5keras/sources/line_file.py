@@ -12,6 +12,8 @@ from t5keras.errors import InputError
 from t5keras.sources.file_format import Order
 from t5keras.storage import open_file
 
+MAX_LINE_BYTES = 256_000_000  # SQuAD's training set is one line of 30 MB.
+
 BATCH_LINES = 128  # Parsed together: an op costs far more to call than to run on one line.
 BLOCK_LINES = 256
 # A shuffle buffer is written into every checkpoint of the iterator, so it is kept small.
@@ -37,11 +39,16 @@ class LineFile:
                 raise InputError(f"{self.path}: UTF-16, or not text at all. Save it as UTF-8.")
             if b"\r" in source.head.rstrip() and b"\n" not in source.head:
                 raise InputError(f"{self.path}: lines end in a carriage return. Save it with line feeds.")
-            for line in source.file:
+            while line := source.file.readline(MAX_LINE_BYTES + 1):
                 if not self.count % BLOCK_LINES:
                     self.offsets.append(offset)
                 offset += len(line)
                 self.count += 1
+                if len(line) > MAX_LINE_BYTES:
+                    raise InputError(
+                        f"{self.path}, line {self.count}: longer than the limit of {MAX_LINE_BYTES:,} bytes. "
+                        "Put each example on a line of its own."
+                    )
                 try:
                     text = line.removeprefix(codecs.BOM_UTF8).decode()
                 except UnicodeDecodeError as error:

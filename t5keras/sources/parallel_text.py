@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 import itertools
+import warnings
 from collections.abc import Sequence
 
 import tensorflow as tf
 
-from t5keras.errors import InputError
+from t5keras.errors import DataWarning, InputError
 from t5keras.sources.file_format import Contents, Order
 from t5keras.sources.line_file import LineFile, numbered_lines
 
@@ -24,13 +25,25 @@ class ParallelText:
 
     def scan(self, paths: Sequence[str], needs_labels: bool) -> Contents:
         files = [LineFile(path) for path in paths]
-        count = sum(map(all, itertools.zip_longest(*(file.lines() for file in files))))
+        count, halves = 0, []
+        for number, sides in enumerate(itertools.zip_longest(*(file.lines() for file in files)), 1):
+            if all(sides):
+                count += 1
+            elif any(sides):
+                halves.append(number)
         for file in files[1:]:
             if file.count != files[0].count:
                 raise InputError(
                     f"{files[0].path} has {files[0].count:,} lines, but {file.path} has {file.count:,}. "
                     "Line n of one must translate line n of the other. Copy or download them again."
                 )
+        if halves:
+            warnings.warn(
+                f"{files[0].path}, line {halves[0]}: one side is empty. "
+                f"{len(halves):,} such pair(s) are skipped.",
+                DataWarning,
+                stacklevel=2,
+            )
         return Contents(count, functools.partial(self._read, files))
 
     def _read(self, files: Sequence[LineFile], order: Order) -> tf.data.Dataset:

@@ -92,14 +92,17 @@ class Tsv:
     def _read(
         self, file: LineFile, columns: list[str], blank: list[int], short: list[int], order: Order
     ) -> tf.data.Dataset:
-        blanks, skipped = tf.constant(blank, tf.int64), tf.constant(blank + short, tf.int64)
+        # Both end past the last line, so that every line has a next one in them.
+        blanks, skipped = (
+            tf.constant([*sorted(some), file.count], tf.int64) for some in (blank, blank + short)
+        )
 
         def parse(numbers: tf.Tensor, lines: tuple[tf.Tensor]) -> dict[str, tf.Tensor]:
-            kept = tf.reduce_all(numbers[:, None] != skipped, axis=1)
+            kept = tf.gather(skipped, tf.searchsorted(skipped, numbers)) != numbers
             numbers, rows = tf.boolean_mask(numbers, kept), tf.boolean_mask(lines[0], kept)
             cells = tf.reshape(tf.strings.split(rows, "\t").values, [-1, len(columns)])
             batch = {name: cells[:, columns.index(column)] for name, column in self.texts.items()}
-            batch["idx"] = tf.cast(numbers - tf.math.count_nonzero(numbers[:, None] > blanks, 1), tf.int32)
+            batch["idx"] = tf.cast(numbers, tf.int32) - tf.searchsorted(blanks, numbers)
             if self.label_column not in columns:
                 ones = tf.ones_like(numbers, tf.float32 if self.labels is None else tf.int64)
                 return {**batch, "label": -ones}

@@ -92,14 +92,16 @@ def test_a_long_document_is_split_and_no_word_is_lost(write):
     assert max(map(len, draw_sample([Corpus(path)])[0].passages)) <= 500
 
 
-def test_a_folder_or_a_glob_is_one_corpus_of_text_and_json_lines(write, tmp_path):
+def test_a_folder_or_a_glob_is_one_corpus_of_any_formats(write, tmp_path):
     write("a.txt", "one\n\n{two}\n")
     write("b.txt.gz", "three")
     write("deep/c.jsonl.gz", '{"url": "u", "text": "four\\n\\uac00"}\n')
     write("deep/shard-00001", '\n{"text": "five"}\n')
-    write("report.json", '{"pages": 3}')
-    write(".hidden", "six")
-    assert words(tmp_path) == sorted(["one", "{two}", "three", "four", "가", "five"])
+    write("d.csv", "id;Text\n1;six\n")
+    write("c4/train-0.jsonl.gz", '{"text": "seven"}\n')
+    write("c4/report.json", '{"pages": 3}')
+    write(".hidden", "eight")
+    assert words(tmp_path) == sorted(["one", "{two}", "three", "four", "가", "five", "six", "seven"])
     assert words(tmp_path / "*.txt*") == ["one", "three", "{two}"]
 
 
@@ -111,10 +113,8 @@ def test_a_name_with_brackets_is_no_glob(write):
     ("name", "text", "message"),
     [
         ("a.txt", " \n\n", "holds no text"),
-        ("a.jsonl", '\n{"text": "a"}\n{"body": "b"}\n', 'a.jsonl, line 3: no "text", only body'),
-        ("a.jsonl", '{"text": null}\n', 'line 1: "text" is no string'),
+        ("a.jsonl", '{"text": null}\n', "holds no text"),
         ("a.jsonl", '{"text": "a"}\n{"text": b}\n', "line 2: not valid JSON"),
-        ("a.csv", "id,text\n1,a\n", "is a table"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(write, name, text, message):
@@ -126,7 +126,7 @@ def test_a_missing_corpus_is_found_before_any_is_read(write, tmp_path):
     faulty = Corpus(write("english.jsonl", "not JSON"))
     with pytest.raises(InputError, match=r"Did you mean 'english\.jsonl'"):
         draw_sample([faulty, Corpus(str(tmp_path / "englsh.jsonl"))])
-    with pytest.raises(InputError, match="no files"):
+    with pytest.raises(InputError, match="No file matches"):
         draw_sample([faulty, Corpus(str(tmp_path / "*.txt"))])
 
 

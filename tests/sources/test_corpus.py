@@ -5,12 +5,14 @@ import itertools
 import json
 import uuid
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 import seqio
 
 from t5keras import storage
-from t5keras.errors import InputError
-from t5keras.sources import Corpus
+from t5keras.errors import DataWarning, InputError
+from t5keras.sources import Corpus, corpus_reader
 
 
 def words(count, start=0):
@@ -46,13 +48,13 @@ def write(tmp_path):
 
 def test_wrapped_prose_and_json_come_out_as_running_text(write, tmp_path):
     write("a.txt", "It was the best\n  of times.\n\n\nIt was")
-    write("b/c.jsonl.gz", as_json("Café «x»", "", "half \ud83d an emoji") + "\n")
+    write("b/c.jsonl.gz", as_json("Café «x»", "", "and more") + "\n")
     write("d-without-an-ending", as_json("Found by content"))
     write("empty.txt", "")
     write(".hidden", b"\0")
     assert blocks(Corpus([tmp_path, tmp_path / "a.*"], 0)) == [
         "It was the best of times. It was",
-        "Café «x» half  an emoji",
+        "Café «x» and more",
         "Found by content",
     ]
 
@@ -83,6 +85,26 @@ def test_the_held_out_part_depends_on_the_text_alone(write):
     assert blocks(Corpus(windows), "validation") == expected
     grown = Corpus([windows, write("more.txt", wrapped(words(200_000, 10**6)))])
     assert blocks(grown, "validation")[-len(expected) :] == expected
+
+
+def test_a_table_or_another_encoding_gives_the_same_blocks_as_the_clean_text(write, tmp_path):
+    text = wrapped([*words(200_000), "café"])  # Its encoding shows only after the part that is sampled.
+    pyarrow.parquet.write_table(pyarrow.table({"text": text.splitlines()}), tmp_path / "a.parquet")
+    expected = blocks(Corpus(write("a.txt", text)))
+    assert blocks(Corpus(tmp_path / "a.parquet")) == expected
+    assert blocks(Corpus(write("a.csv", f"Text\n{text}".encode("utf-16")))) == expected
+    with pytest.warns(DataWarning, match="Windows-1252"):
+        assert blocks(Corpus(write("b.txt", text.encode("cp1252")))) == expected
+
+
+def test_each_iterator_opens_a_file_once_and_any_position_can_be_read(write, monkeypatch):
+    path, opened, read_texts = write("a.txt", wrapped(words(7), 1)), [], corpus_reader.read_texts
+    monkeypatch.setattr(corpus_reader, "read_texts", lambda path: opened.append(path) or read_texts(path))
+    reader = corpus_reader.CorpusReader(open_files=2)
+    for start in range(0, 12, 3):
+        assert reader.read(path, start, 3) == reader.read(path, start, 3) == words(7)[start : start + 3]
+    assert len(opened) == 2
+    assert reader.read(path, 5, 3) == ["w5", "w6"]
 
 
 def test_the_shards_that_c4_writes_are_the_splits_on_any_file_system():
@@ -123,14 +145,10 @@ def test_workers_share_the_text_evenly(write, tmp_path, files):
     [
         ("a.txt", "\n \n", "a.txt: no text"),
         ("a.txt", "word", "too little text to hold a part out"),
-        ("a.txt", "text".encode("utf-16"), "a.txt: UTF-16.*iconv"),
-        ("a.txt", "fine\ncafé".encode("cp1252"), "a.txt, line 2: not UTF-8"),
-        ("a.txt", "one\rtwo\rthree", "carriage return"),
-        ("a.csv", "text\nword", "is a table"),
+        ("a.gif", b"GIF89a\x01\0\x01\0", "a.gif, line 1: a NUL byte"),
+        ("a.csv", "text\n", "a.csv: no text"),
         ("a.jsonl", '{"text": "a"}\n\n{"text": "b', r"a.jsonl, line 3: not valid JSON \(Unterminated"),
-        ("a.jsonl", '{"body": "a"}', r"""line 1: no "text" among the keys \['body'\]"""),
-        ("a.jsonl", '{"text": null}', '"text" is null, not a string'),
-        ("a.json", '[{"text": "a"}]', "not a JSON object"),
+        ("a.jsonl", '{"title": "a"}', "no text column among 'title'"),
         ("a.zipped", gzip.compress(b"some text\n" * 50, mtime=0)[:-12], "cut short"),
     ],
     ids=itertools.count(),

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import t5keras
 from t5keras import DataWarning, InputError, sources, storage
+from t5keras.sources import line_file
 
 SST = "glue/SST-2/train.tsv"
 CB = "super_glue/CB/train.jsonl"
@@ -74,8 +75,17 @@ def test_short_rows_of_qqp_are_skipped_and_keep_their_index(put):
 def test_a_translation_with_an_empty_side_is_left_out(put):
     put("wmt/train.en-de.en", "one\n\nthree\u2028\n")
     put("wmt/train.en-de.de.gz", "eins\nzwei\ndrei")
-    assert read(german()) == [{"en": b"one", "de": b"eins"}, {"en": "three\u2028".encode(), "de": b"drei"}]
-    assert german().num_input_examples("train") == 2
+    source = german()
+    with pytest.warns(DataWarning, match="line 2: one side is empty. 1 such"):
+        assert read(source) == [{"en": b"one", "de": b"eins"}, {"en": "three\u2028".encode(), "de": b"drei"}]
+    assert source.num_input_examples("train") == 2
+
+
+def test_a_line_past_the_limit_is_refused(put, monkeypatch):
+    monkeypatch.setattr(line_file, "MAX_LINE_BYTES", 20)
+    put(SST, ROWS + "a" * 30 + "\t1\n")
+    with pytest.raises(InputError, match="line 4: longer than the limit of 20 bytes"):
+        read(SOURCES[SST])
 
 
 def test_translations_of_unequal_length_are_refused(put):
@@ -101,6 +111,7 @@ def test_translations_of_unequal_length_are_refused(put):
         ("glue/STS-B/train.tsv", "sentence1\tsentence2\tscore\na\tb\t3,8\n", "line 2: the score is '3,8'"),
         (CB, cb() + cb()[:20], "line 2: not one whole JSON object"),
         (CB, "[]", "line 1: not a JSON object"),
+        pytest.param(CB, "[" * 100_000, "line 1: not laid out like", id="nested"),
         (CB, cb().replace("premise", "text"), "line 1: no key 'premise'"),
         (CB, cb(premise=None), "line 1: 'premise' must be text, not null"),
         (CB, cb(label="maybe"), 'line 1: the label is "maybe"'),

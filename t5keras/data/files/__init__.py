@@ -4,17 +4,13 @@ from t5keras.data.files.columns import ColumnError
 from t5keras.data.files.examples import Example, read_examples
 from t5keras.data.files.lines import read_lines
 from t5keras.data.files.output import open_output
-from t5keras.data.files.records import read_records
 from t5keras.data.files.source import can_reread
-from t5keras.data.files.table import Record
 
 __all__ = [
     "ColumnError",
     "Example",
-    "Record",
     "can_reread",
     "open_output",
     "read_examples",
     "read_lines",
-    "read_records",
 ]

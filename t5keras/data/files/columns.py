@@ -18,6 +18,7 @@ _TARGET_RANKS = (
     ("label", "labels", "answer", "summary", "highlights", "translation", "completion", "response"),
     ("category", "class", "intent", "sentiment"),
 )
+_CORPUS_RANKS = (("text",), ("content", "body", "article", "document", "passage", "sentence"))
 _USUAL = frozenset(name for rank in _INPUT_RANKS + _TARGET_RANKS for name in rank)
 
 
@@ -74,6 +75,15 @@ def choose_columns(name: str, columns: Sequence[str], wanted: Wanted) -> tuple[l
         elif wanted.required:
             raise _unclear(name, columns, found, "target", "Name it with --target-column.")
     return inputs, target
+
+
+def choose_text_column(name: str, columns: Sequence[str]) -> str:
+    """Returns the column that holds the documents of a corpus."""
+    found = _usual(columns, _CORPUS_RANKS)
+    if len(found) == 1:
+        return found[0]
+    cause = f"the text could be {_listed(found)}" if found else f"no text column among {_listed(columns)}"
+    raise ColumnError(f"{name}: {cause}. Call one column 'text', in a header if there is none.")
 
 
 def _inputs(name: str, columns: Sequence[str], wanted: Wanted, target: str | None) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from t5keras.data.files.columns import Wanted
 from t5keras.data.files.lines import MAX_LINE
-from t5keras.data.files.table import SAMPLE_ROWS, Row, Table, count_names, find_header, from_rows
+from t5keras.data.files.table import MAX_COLUMNS, SAMPLE_ROWS, Row, Table, count_names, find_header, from_rows
 from t5keras.errors import DataWarning, InputError
 
 _DELIMITERS = ",;\t|"
@@ -40,14 +40,14 @@ def read_delimited(name: str, lines: Iterator[str], wanted: Wanted, usual: str) 
 
 def _sample(head: Sequence[str], delimiter: str) -> list[Row]:
     """A rough reading of the first rows, which no fault stops."""
-    rows: list[list[str]] = []
-    if delimiter == "\t":
-        rows = [line.split("\t") for line in head]
-    else:
-        with contextlib.suppress(csv.Error):
-            rows.extend(csv.reader(head, delimiter=delimiter))
-    sample = (Row(0, [cell.replace('"', "") for cell in cells]) for cells in rows)
-    return [row for row in sample if row.filled][:SAMPLE_ROWS]
+    split = (
+        (line.split("\t") for line in head) if delimiter == "\t" else csv.reader(head, delimiter=delimiter)
+    )
+    rows = (Row(0, [cell.replace('"', "") for cell in cells[:MAX_COLUMNS]]) for cells in split)
+    sample: list[Row] = []
+    with contextlib.suppress(csv.Error):
+        sample.extend(itertools.islice((row for row in rows if row.filled), SAMPLE_ROWS))
+    return sample
 
 
 def _fitness(head: Sequence[str], delimiter: str, usual: str, wanted: Wanted) -> tuple[float, ...]:
@@ -79,6 +79,10 @@ def _split_quoted(
     except csv.Error as error:
         if "new-line" in str(error):
             fault = "a carriage return inside a text. Remove it, or put quotes around the text."
+        elif "field limit" in str(error):
+            fault = (
+                f"a field longer than the limit of {MAX_LINE:,} characters. Close a quote that opens here."
+            )
         elif "expected after" in str(error):
             fault = 'a quoted text goes on after its closing quote. Write a " inside a quoted text as "".'
         else:
@@ -88,15 +92,14 @@ def _split_quoted(
 
 def _split_tabs(name: str, lines: Iterator[str]) -> Iterator[Row]:
     """Splits at tabs, where a quote is a character, unless the quotes prove to be a CSV writer's."""
-    done, bare, doubt = 0, False, None
+    done, bare, doubt, quoted = 0, False, None, False
     while window := list(itertools.islice(lines, _WINDOW)):
         text = "\n".join(window)
         if not bare and '"' in text:
             rest = _QUOTED_FIELD.sub("", text)
             bare = '"' in (_UNFINISHED_FIELD.sub("", rest) if len(window) == _WINDOW else rest)
-            if not bare and _needs_quoting(window, text, first=not done):
-                yield from _split_quoted(name, itertools.chain(window, lines), "\t", before=done)
-                return
+            if quoted := not bare and _needs_quoting(window, text, first=not done):
+                break
             if not doubt and (wrapped := _QUOTED_FIELD.search(text)):
                 doubt = done + 1 + text.count("\n", 0, wrapped.start())
         yield from (Row(number, line.split("\t")) for number, line in enumerate(window, done + 1))
@@ -108,6 +111,8 @@ def _split_tabs(name: str, lines: Iterator[str]) -> Iterator[Row]:
             DataWarning,
             stacklevel=2,
         )
+    if quoted:
+        yield from _split_quoted(name, itertools.chain(window, lines), "\t", before=done)
 
 
 def _needs_quoting(window: Sequence[str], text: str, first: bool) -> bool:

@@ -2,21 +2,19 @@
 
 import collections
 import dataclasses
-import math
 import re
 import warnings
 from collections.abc import Iterator
 
 from t5keras import storage
 from t5keras.data.files.columns import ColumnError, Wanted, choose_columns, is_usual
-from t5keras.data.files.lines import decode, whole_lines
-from t5keras.data.files.records import is_table, read_table
-from t5keras.data.files.source import open_source
+from t5keras.data.files.formats import is_table, read_table, starts_as_json
+from t5keras.data.files.lines import decode, head_text, whole_lines
+from t5keras.data.files.source import Source, open_source
 from t5keras.data.files.table import Record, Table
+from t5keras.data.files.values import text_of, without_broken_characters
 from t5keras.errors import DataWarning, InputError
-from t5keras.text.template import Template, field_key
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
+from t5keras.text.template import Template
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -67,6 +65,7 @@ def read_examples(
         )
     with open_source(path) as source:
         if not (is_table(source) or require_targets or wanted.names_columns):
+            _warn_of_columns(source)
             lines = whole_lines(source.name, decode(source))
             yield from (Example(text, None, number) for number, text in enumerate(lines, 1))
             return
@@ -75,6 +74,18 @@ def read_examples(
             _refuse_plain_text(table, wanted)
         examples = _examples(table, wanted) if table.columns else iter(())
         yield from _check_pairs(table, examples) if require_targets else examples
+
+
+def _warn_of_columns(source: Source) -> None:
+    """A table in a pipe, or in Excel's "Unicode Text", has no name to show that it is one."""
+    cells = re.split(r"[;\t]|,(?! )", head_text(source).lstrip().partition("\n")[0].replace('"', ""))
+    if starts_as_json(source) or (len(cells) > 1 and any(map(is_usual, cells))):
+        warnings.warn(
+            f"{source.name} starts like a table or JSON, but each whole line is read as an input. "
+            "To read one column, name it with --input-column.",
+            DataWarning,
+            stacklevel=2,
+        )
 
 
 def _refuse_plain_text(table: Table, wanted: Wanted) -> None:
@@ -95,7 +106,7 @@ def _examples(table: Table, wanted: Wanted) -> Iterator[Example]:
         inputs, target = choose_columns(table.name, table.columns, wanted)
     else:
         inputs, target = table.columns[:1], table.columns[1]
-    for record in table.records:
+    for record in table.read(inputs if target is None else [*inputs, target]):
         texts = [_text(table, record, column) for column in inputs]
         value = dict(zip(wanted.fields, texts, strict=True)) if len(texts) > 1 else texts[0]
         try:
@@ -108,29 +119,12 @@ def _examples(table: Table, wanted: Wanted) -> Iterator[Example]:
 
 
 def _text(table: Table, record: Record, column: str) -> str:
-    """Returns a value as the text that was typed. A null is an empty text, as an empty cell is."""
-
-    def fault(message: str) -> InputError:
-        return InputError(f"{table.name}, {table.unit} {record.line}: {message}")
-
-    key: str | None = column
-    if column not in record.values:
-        key = next((key for key in record.values if field_key(key) == field_key(column)), None)
-    if key is None:
-        raise fault(f"no {column!r}, which the first record has. Give every record the same keys.")
-    value = record.values[key]
-    if isinstance(value, bytes):
-        value = value.decode(errors="surrogateescape")
-    if isinstance(value, str):
-        if not value.isascii() and _SURROGATE.search(value):
-            raise fault(f"{column!r} holds a broken character, such as half an emoji. Remove it.")
-        return value
-    if isinstance(value, list | dict):
-        kind = "a list" if isinstance(value, list) else "an object"
-        raise fault(f"{column!r} holds {kind}, not text. Write it as a string, or choose another column.")
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    text = text_of(table, record, column)
+    if without_broken_characters(text) != text:
+        raise InputError(
+            f"{table.place(record)}: {column!r} holds a broken character, such as half an emoji. Remove it."
+        )
+    return text
 
 
 def _check_pairs(table: Table, examples: Iterator[Example]) -> Iterator[Example]:

@@ -1,5 +1,6 @@
 """Reads JSON Lines, or one JSON array, a record at a time."""
 
+import collections
 import itertools
 import json
 import re
@@ -11,19 +12,22 @@ from t5keras.data.files.table import Record, Table
 from t5keras.errors import InputError
 
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
+_LONGEST_TOKEN = 12  # An escaped emoji, as in \ud83d\ude00.
 
 
-class _TypedFloat(float):
-    """A number that prints as it was typed: the label `1.10` is not `1.1`."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def __str__(self) -> str:
-        return self._text
+class _RepeatedKeyError(Exception):
+    """`json` would keep the last without a word."""
 
 
-_DECODER = json.JSONDecoder(parse_float=_TypedFloat, strict=False)
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        raise _RepeatedKeyError(collections.Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return values
+
+
+# Numbers stay as typed: the label `1.10` is not `1.1`.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, object_pairs_hook=_object, strict=False)
 
 
 def read_json(name: str, pieces: Iterator[str]) -> Table:
@@ -32,7 +36,7 @@ def read_json(name: str, pieces: Iterator[str]) -> Table:
     first = list(itertools.islice(records, 1))
     if first and not first[0].values:
         raise InputError(f"{name}, line {first[0].line}: an empty record. Fill it in, or remove it.")
-    return Table(name, list(first[0].values) if first else [], itertools.chain(first, records))
+    return Table(name, list(first[0].values) if first else [], lambda _: itertools.chain(first, records))
 
 
 class _Scanner:
@@ -60,22 +64,29 @@ class _Scanner:
                 value, end = _DECODER.raw_decode(self._text, self._start)
             except json.JSONDecodeError as error:
                 # Only a fault at the end of the text, or an open string, may be mended by what follows.
-                unfinished = error.msg.startswith("Unterminated") or not self._text.count("\n", error.pos)
-                if unfinished and len(self._text) - self._start > MAX_LINE:
-                    fault = f"a record longer than the limit of {MAX_LINE:,} characters"
-                    raise self.error(f"{fault}. Write one object for each example.") from error
-                if not (unfinished and self._read_more()):
+                at_end = len(self._text) - error.pos <= _LONGEST_TOKEN
+                if not (at_end or error.msg.startswith("Unterminated")):
                     raise self._syntax_error(error) from error
-            except (RecursionError, ValueError) as error:
-                raise self.error(
-                    "values nest too deeply, or a number is too long. Write it as text."
-                ) from error
+                self._check_length(len(self._text))
+                if not self._read_more():
+                    raise self._syntax_error(error) from error
+            except _RepeatedKeyError as error:
+                raise self.error(f"the key {error.args[0]!r:.60} is given twice. Keep one.") from None
+            except RecursionError:
+                raise self.error("values nest too deeply. Write them as text.") from None
             else:
+                self._check_length(end)
                 self._move(end)
                 return value
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self._name}, line {self.line}: {message}")
+
+    def _check_length(self, end: int) -> None:
+        if end - self._start > MAX_LINE:
+            raise self.error(
+                f"a record longer than the limit of {MAX_LINE:,} characters. Give each example its own."
+            )
 
     def _syntax_error(self, error: json.JSONDecodeError) -> InputError:
         line = self.line + self._text.count("\n", self._start, error.pos)

@@ -11,8 +11,8 @@ from t5keras.data.files.source import Source, open_source
 from t5keras.errors import DataWarning, InputError
 
 MAX_LINE = 16_000_000  # Characters in a line, a field or a JSON record.
+PIECE = 1 << 20  # The most characters that are decoded at once.
 
-_PIECE = 1 << 20
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16, whose mark begins this one.
     codecs.BOM_UTF32_BE: "utf-32",
@@ -33,7 +33,7 @@ def whole_lines(name: str, pieces: Iterable[str]) -> Iterator[str]:
     number, line = 1, ""
     for piece in pieces:
         line += piece
-        if len(line) > MAX_LINE + 1:
+        if len(line) > MAX_LINE and len(line.removesuffix("\n").removesuffix("\r")) > MAX_LINE:
             raise InputError(
                 f"{name}, line {number}: longer than the limit of {MAX_LINE:,} characters. "
                 "Put each text on a line of its own."
@@ -51,13 +51,13 @@ def decode(source: Source) -> Iterator[str]:
         return
     encoding = _encoding(source.head)
     # A lone CR ends lines only where that is the file's habit: a stray one must not shift later lines.
-    head = source.head.decode(encoding, "ignore")
+    head = head_text(source)
     newline = None if len(re.findall(r"\r(?![\r\n])", head)) > head.count("\n") else "\n"
     errors = "surrogateescape" if encoding == "utf-8" else "strict"
     text = io.TextIOWrapper(source.file, encoding, errors, newline)
     eight_bit, number = _EightBit(source.name), 1
     try:
-        while piece := text.readline(_PIECE):
+        while piece := text.readline(PIECE):
             if "\0" in piece:
                 raise InputError(
                     f"{source.name}, line {number}: a NUL byte, so this is not text. "
@@ -71,6 +71,11 @@ def decode(source: Source) -> Iterator[str]:
         raise InputError(
             f"{source.name}, line {number} or soon after: damaged {encoding.upper()} text. {_REMEDY}"
         ) from error
+
+
+def head_text(source: Source) -> str:
+    """Returns the start of the text, roughly decoded: enough to tell its layout."""
+    return source.head.decode(_encoding(source.head), "ignore").lstrip("\ufeff")
 
 
 def _encoding(head: bytes) -> str:

@@ -20,6 +20,9 @@ from t5keras.errors import DataWarning, InputError
 Write = Callable[[Mapping[str, Any]], None]
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+# A spreadsheet that splits a CSV at semicolons sees the first column's quotes alone. In the other columns,
+# a semicolon or a line break starts a new cell.
+_INNER_FORMULA = re.compile(r'(?<=[;\r\n])(?="*[=+\-@＝＋－＠])')
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 _BREAK = re.compile(r"\r\n|[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
 # JSON allows these inside a string, but many programs split lines at them.
@@ -85,36 +88,43 @@ def _text_file(name: str) -> Iterator[Any]:
 def _delimited(name: str, file: Any, suffix: str, columns: Sequence[str]) -> Iterator[Write]:
     if suffix == ".csv":
         file.write("\ufeff")  # Without the mark, Excel reads UTF-8 as Windows-1252.
-        # Every text is quoted, as a spreadsheet that splits at semicolons would find `=1+1` in `a;=1+1`.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     else:
         writer = csv.writer(file, delimiter="\t")
     header: list[str] = []
     guarded = 0
 
-    def guard(value: Any) -> Any:
+    def write_cells(values: Sequence[Any]) -> None:
         nonlocal guarded
-        if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-            guarded += 1
-            return "'" + value
-        return value
+        cells = [_guard(value, inside=suffix == ".csv" and at > 0) for at, value in enumerate(values)]
+        guarded += sum(
+            isinstance(cell, str) and cell != value for cell, value in zip(cells, values, strict=True)
+        )
+        writer.writerow(cells)
 
     def write(row: Mapping[str, Any]) -> None:
         if not header:
             header.extend(row)
-            writer.writerow(map(guard, header))
-        writer.writerow([guard(row.get(key)) for key in header])
+            write_cells(header)
+        write_cells([row.get(key) for key in header])
 
     yield write
     if not header:
-        writer.writerow(map(guard, columns))
+        write_cells(columns)
     if guarded:
         warnings.warn(
-            f"{name}: a ' was put before {guarded:,} text(s) that a spreadsheet would take for a formula. "
+            f"{name}: a ' was put into {guarded:,} text(s) where a spreadsheet would find a formula. "
             "For the exact text, write .jsonl.",
             DataWarning,
             stacklevel=2,
         )
+
+
+def _guard(value: Any, inside: bool) -> Any:
+    if not isinstance(value, str) or _NUMBER.fullmatch(value):
+        return value
+    text = _INNER_FORMULA.sub("'", value) if inside else value
+    return "'" + text if _FORMULA.match(value) else text
 
 
 def _json_array(file: Any) -> Iterator[Write]:

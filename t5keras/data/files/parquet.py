@@ -1,7 +1,8 @@
 """Reads Parquet files, a batch of rows at a time."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
 from t5keras.data.files.table import Record, Table
@@ -15,7 +16,7 @@ def read_parquet(name: str, file: BinaryIO) -> Table:
         raise InputError(f"{name}: reading Parquet needs pyarrow. Run: pip install pyarrow") from error
     with _faults(name):
         parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-    return Table(name, parquet.schema_arrow.names, _records(name, parquet), unit="row")
+        return Table(name, parquet.schema_arrow.names, functools.partial(_records, name, parquet), unit="row")
 
 
 @contextlib.contextmanager
@@ -24,17 +25,19 @@ def _faults(name: str) -> Iterator[None]:
 
     try:
         yield
-    except (pyarrow.ArrowException, OSError, ValueError) as error:
-        raise InputError(f"{name}: not a readable Parquet file ({error}). Save or copy it again.") from error
+    except (pyarrow.ArrowException, OSError, OverflowError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{name}: not a readable Parquet file ({cause}). Save or copy it again.") from error
 
 
-def _records(name: str, parquet: Any) -> Iterator[Record]:
-    number = 0
+def _records(name: str, parquet: Any, columns: Sequence[str]) -> Iterator[Record]:
+    """Reads those columns alone: the others may hold images, or types that Python lacks."""
+    number, columns = 0, list(dict.fromkeys(columns))
     with _faults(name):
-        for batch in parquet.iter_batches(batch_size=1024, use_threads=False):
-            for values in zip(*map(_values, batch.columns), strict=True):
+        for batch in parquet.iter_batches(batch_size=1024, columns=columns, use_threads=False):
+            for values in zip(*(_values(batch.column(column)) for column in columns), strict=True):
                 number += 1
-                yield Record(dict(zip(batch.schema.names, values, strict=True)), number)
+                yield Record(dict(zip(columns, values, strict=True)), number)
 
 
 def _values(column: Any) -> list[Any]:

@@ -65,9 +65,13 @@ def _open(path: str) -> Any:
     try:
         return storage.open_file(path)
     except FileNotFoundError as error:
-        folder, name = os.path.split(path)
-        nearby = storage.list_folder(folder or ".") if storage.is_folder(folder or ".") else []
-        raise InputError(f"{path}: no such file.{suggest(name, nearby)}") from error
+        raise InputError(f"{path}: no such file.{nearest_name(path)}") from error
+
+
+def nearest_name(path: str) -> str:
+    """Returns ` Did you mean 'x'?` if the folder of a missing path holds a name like it, or else ""."""
+    folder, name = os.path.split(path)
+    return suggest(name, storage.list_folder(folder or ".") if storage.is_folder(folder or ".") else [])
 
 
 class _Borrowed(io.RawIOBase):

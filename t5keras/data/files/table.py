@@ -4,13 +4,14 @@ import collections
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from t5keras.data.files.columns import Wanted, is_usual
 from t5keras.errors import DataWarning, InputError
 from t5keras.text.template import field_key
 
+MAX_COLUMNS = 20_000  # Excel has 16,384.
 SAMPLE_ROWS = 30  # The header is among this many first rows.
 
 
@@ -37,16 +38,19 @@ class Table:
     Attributes:
         name: The file, for messages.
         columns: The names as the header has them, repeated ones too.
-        records: The rows below the header.
+        read: Yields the rows below the header, once, with at least the columns that it is given.
         unit: What `Record.line` counts.
         has_header: False for a TSV of bare pairs, whose columns are called `input` and `target`.
     """
 
     name: str
     columns: list[str]
-    records: Iterator[Record]
+    read: Callable[[Sequence[str]], Iterator[Record]]
     unit: str = "line"
     has_header: bool = True
+
+    def place(self, record: Record) -> str:
+        return f"{self.name}, {self.unit} {record.line}"
 
 
 def count_names(row: Row, wanted: Wanted) -> int:
@@ -75,11 +79,11 @@ def find_header(sample: Sequence[Row], wanted: Wanted) -> Row:
 def from_rows(name: str, rows: Iterable[Row], wanted: Wanted, delimiter: str | None) -> Table:
     """Makes a table of delimited rows, or of a sheet's if there is no `delimiter`."""
     unit = "line" if delimiter else "row"
-    rows, ahead = itertools.tee(rows)
+    rows, ahead = itertools.tee(_within_limit(name, unit, rows))
     sample = list(itertools.islice((row for row in ahead if row.filled), SAMPLE_ROWS))
     del ahead  # While it lives, `tee` keeps every row.
     if not sample:
-        return Table(name, [], iter(()), unit)
+        return Table(name, [], lambda _: iter(()), unit)
     header = find_header(sample, wanted)
     has_header = not (delimiter == "\t" and wanted.allows_pairs and _is_pairs(name, sample, header, wanted))
     if has_header:
@@ -96,7 +100,19 @@ def from_rows(name: str, rows: Iterable[Row], wanted: Wanted, delimiter: str | N
         columns, top = ["input", "target"], 0
     body = itertools.dropwhile(lambda row: row.line <= top, rows)
     body_rows = _fit(name, _skip_blanks(body, len(columns), delimiter), len(columns), delimiter, has_header)
-    return Table(name, columns, _records(name, unit, body_rows, columns, has_header), unit, has_header)
+    return Table(
+        name, columns, lambda _: _records(name, unit, body_rows, columns, has_header), unit, has_header
+    )
+
+
+def _within_limit(name: str, unit: str, rows: Iterable[Row]) -> Iterator[Row]:
+    for row in rows:
+        if len(row.cells) > MAX_COLUMNS:
+            raise InputError(
+                f"{name}, {unit} {row.line}: more than the limit of {MAX_COLUMNS:,} fields. "
+                "Put each example on a line of its own, and quotes around a text."
+            )
+        yield row
 
 
 def _usual_width(sample: Sequence[Row]) -> int:
@@ -167,11 +183,9 @@ def _fit(
 def _records(
     name: str, unit: str, rows: Iterable[Row], columns: list[str], has_header: bool
 ) -> Iterator[Record]:
-    keys: dict[str, None] = {}
-    for number, column in enumerate(columns, 1):
-        keys[column if column and column not in keys else f"{column} (column {number})".strip()] = None
+    first_name = columns[0] if has_header and len(columns) > 1 else None
     for row in rows:
-        if has_header and len(columns) > 1 and row.cells == columns:
+        if row.cells[0].strip() == first_name and [cell.strip() for cell in row.cells] == columns:
             warnings.warn(f"{name}, {unit} {row.line}: skipped, as it repeats the header.", DataWarning, 2)
         else:
-            yield Record(dict(zip(keys, row.cells, strict=True)), row.line)
+            yield Record(dict(zip(columns, row.cells, strict=True)), row.line)

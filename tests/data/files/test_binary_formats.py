@@ -42,6 +42,12 @@ def test_parquet_values_become_their_text(tmp_path, labels, expected):
     assert list(read_examples(path)) == [Example("é", expected, 1)]
 
 
+def test_a_parquet_column_that_is_not_used_is_not_read(tmp_path):
+    never = pyarrow.array([2**62], pyarrow.timestamp("us"))  # Past the year 9999, where Python's dates end.
+    path = save_parquet(tmp_path / "a.parquet", expires=never, text=["a"], label=["b"])
+    assert list(read_examples(path)) == [Example("a", "b", 1)]
+
+
 @pytest.mark.parametrize(
     ("value", "number_format", "shown"),
     [
@@ -50,18 +56,29 @@ def test_parquet_values_become_their_text(tmp_path, labels, expected):
         (1, "0.0", "1.0"),
         (3, "General", "3"),
         (0.1 + 0.2, "General", "0.3"),
-        (0.25, "0%", "25%"),
+        (0.07, "0%", "7%"),
+        (1.25, "0.0", "1.25"),
+        (0.125, "0%", "12.5%"),
+        (-7, "000.0", "-007.0"),
+        ("a_x000D_\nb_x000B_c", "General", "a\nb\vc"),
         (True, "General", "TRUE"),
         (datetime.datetime(2024, 2, 1), "yyyy-mm-dd", "2024-02-01"),
     ],
 )
-def test_a_cell_gives_what_the_spreadsheet_shows(tmp_path, value, number_format, shown):
+def test_a_cell_gives_what_was_typed(tmp_path, value, number_format, shown):
     book = openpyxl.Workbook()
     for row in (["text", "label"], [], ["a", value, "a note"]):
         book.active.append(row)
     book.active["B3"].number_format = number_format
     book.save(tmp_path / "a.xlsx")
     assert list(read_examples(tmp_path / "a.xlsx")) == [Example("a", shown, 3)]
+
+
+def test_a_text_that_a_program_wrote_as_a_formula_is_not_lost(tmp_path):
+    rows = [["text", "label"], ["a", "b"], ["=) thanks", "c"], [], ["d", "=e"]]
+    with pytest.warns(DataWarning, match=r"row 3: '=\) thanks' is a formula with no stored result"):
+        examples = list(read_examples(save_workbook(tmp_path / "a.xlsx", Data=rows)))
+    assert examples == [Example("a", "b", 2), Example("=) thanks", "c", 3), Example("d", "=e", 5)]
 
 
 def test_the_sheet_with_the_columns_is_read_and_named(tmp_path):

@@ -13,8 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t5keras import storage
-from t5keras.data.files import Example, read_examples, read_records
+from t5keras.data.files import Example, read_examples
 from t5keras.errors import DataWarning, InputError
+from t5keras.text.template import Template
 
 pytestmark = pytest.mark.filterwarnings("error::t5keras.errors.DataWarning")
 
@@ -77,9 +78,10 @@ def test_a_title_is_skipped_aloud(pairs, title):
         assert pairs("a.csv", title + CSV) == PAIRS
 
 
-def test_a_repeated_header_is_skipped_aloud(pairs):
+@pytest.mark.parametrize("name", ["mark.csv", "header_case.csv"])
+def test_a_repeated_header_is_skipped_aloud(pairs, name):
     with pytest.warns(DataWarning, match="line 7: skipped"):
-        assert pairs("a.csv", 2 * CSV.encode("utf-8-sig")) == 2 * PAIRS
+        assert pairs("a.csv", 2 * SAVED[name]) == 2 * PAIRS
 
 
 def test_lines_are_those_of_the_file(tmp_path):
@@ -111,6 +113,12 @@ def test_quoting_that_first_shows_deep_in_a_tsv_is_understood(pairs, before):
     assert pairs("a.tsv", delimited([("input", "target"), *rows], delimiter="\t")) == rows
 
 
+def test_quotes_that_were_kept_before_the_quoting_showed_are_told_of(pairs):
+    content = 'text\tlabel\n"Well, no."\tx\n' + "plain\tx\n" * 1000 + '"a ""b"""\tx\n'
+    with pytest.warns(DataWarning, match="line 2: the quotes"):
+        assert pairs("a.tsv", content)[-1] == ('a "b"', "x")
+
+
 def test_a_label_that_is_also_a_column_name_makes_no_header(pairs):
     rows = [("Where is my parcel?", "question"), ("It left today.", "answer")]
     assert pairs("a.tsv", delimited(rows, delimiter="\t")) == rows
@@ -122,21 +130,9 @@ def test_a_first_row_that_may_be_a_header_is_kept_aloud(pairs):
 
 
 def test_json_values_stay_as_typed(pairs):
-    typed = ["1.10", "1e-3", "12345678901234567890", "true"]
+    typed = ["1.10", "1e-3", "-0", "1234567890" * 500, "true"]
     found = pairs("a.jsonl", "".join(f'{{"text": "a", "Label": {value}}}\n' for value in typed))
     assert [target for _, target in found] == typed
-
-
-def test_records_keep_json_types(tmp_path):
-    (tmp_path / "a.jsonl").write_text('\n{"span": {"index": 3}, "label": false, "score": 0.5}')
-    assert list(read_records(tmp_path / "a.jsonl")) == [
-        ({"span": {"index": 3}, "label": False, "score": 0.5}, 2)
-    ]
-
-
-def test_records_lose_no_unnamed_or_repeated_column(tmp_path):
-    (tmp_path / "a.csv").write_text(",a,a\n1,2,3\n")
-    assert next(read_records(tmp_path / "a.csv")).values == {"(column 1)": "1", "a": "2", "a (column 3)": "3"}
 
 
 def test_empty_targets_are_kept_and_counted(pairs):
@@ -150,6 +146,13 @@ def test_empty_targets_are_kept_and_counted(pairs):
 )
 def test_an_empty_input_keeps_its_place(pairs, name, content):
     assert pairs(name, content, require_targets=False) == [("a, b", None), ("", None), ("c", None)]
+
+
+@pytest.mark.parametrize("content", ["id\tText\n1\ta\n", '"id","text"\n1,a\n', '{"text": "a"}\n'])
+def test_a_table_with_no_name_to_show_it_is_read_by_lines_aloud(pairs, content):
+    with pytest.warns(DataWarning, match="each whole line is read as an input.*--input-column"):
+        assert [text for text, _ in pairs("a.txt", content, require_targets=False)] == content.splitlines()
+    assert pairs("a.txt", content, require_targets=False, input_column="text") == [("a", None)]
 
 
 def test_standard_input_is_read_and_left_open(monkeypatch):
@@ -181,6 +184,8 @@ def test_standard_input_is_read_and_left_open(monkeypatch):
         ),
         ("a.jsonl", '{"input": "a", "target": "b"}\n{"input": "c"}\n', "line 2: no 'target'"),
         ("a.jsonl", '{"input": "a", "target": ["b"]}', "line 1: 'target' holds a list"),
+        ("a.jsonl", '{"input": "a", "target": "b", "target": "c"}', "the key 'target' is given twice"),
+        ("a.jsonl", '{"input": "a", "target": "b"}{"Input": "c", "INPUT": "d"}', "'Input' or 'INPUT'"),
         ("a.jsonl", '{"input": "\\ud83d", "target": "b"}', "broken character"),
         ("a.jsonl", '{"input": ' + "[" * 100_000, "nest too deeply"),
         ("a.json", '[{"input": "a", "target": "b"},\n', "never closes"),
@@ -234,17 +239,6 @@ def test_a_url_is_read_like_a_path():
 TEXTS = st.text(st.sampled_from("ab ,;|\t\n\"'é€\u2028{"), min_size=1).filter(str.strip)
 
 
-@given(
-    st.lists(st.tuples(TEXTS, TEXTS), min_size=1),
-    st.sampled_from(",;|"),
-    st.sampled_from(["utf-8", "utf-16"]),
-)
-def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, rows, delimiter, encoding):
-    path = tmp_path_factory.getbasetemp() / "written.csv"
-    path.write_bytes(delimited([("text", "label"), *rows], delimiter=delimiter).encode(encoding))
-    assert [(example.input, example.target) for example in read_examples(path)] == rows
-
-
 @given(st.binary() | TEXTS.map(str.encode), st.sampled_from(["csv", "tsv", "json", "txt"]), st.booleans())
 def test_any_content_is_read_or_refused_with_a_message(tmp_path_factory, content, extension, header):
     path = tmp_path_factory.getbasetemp() / f"anything.{extension}"
@@ -260,5 +254,7 @@ def test_any_content_is_read_or_refused_with_a_message(tmp_path_factory, content
 @pytest.mark.parametrize("task", ["MRPC", "QNLI", "RTE", "STS-B"])
 def test_glue_files_are_split_at_tabs_alone(shared, task):
     path = shared / "data" / "glue" / task / "dev.tsv"
-    lines = path.read_text("utf-8-sig").rstrip("\n").split("\n")[1:]
-    assert ["\t".join(record.values.values()) for record in read_records(path)] == lines
+    header, *lines = path.read_text("utf-8-sig").rstrip("\n").split("\n")
+    fields = ["{" + name + "}" for name in header.split("\t")]
+    examples = read_examples(path, template=Template("".join(fields)), require_targets=False)
+    assert ["\t".join(example.input.values()) for example in examples] == lines

@@ -50,8 +50,3 @@ def test_stray_separators_do_not_shift_lines(lines):
 def test_text_that_cannot_be_decoded_is_refused(lines, content, message):
     with pytest.raises(InputError, match=message):
         lines(content)
-
-
-def test_a_line_past_the_limit_is_refused(lines):
-    with pytest.raises(InputError, match="line 2: longer than the limit of 16,000,000"):
-        lines(b"a\n" + b"b" * 17_000_000)

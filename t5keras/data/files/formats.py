@@ -1,34 +1,27 @@
-"""Tells a file's format, and reads it as records."""
+"""Tells a file's format, and hands it to that format's reader."""
 
 import io
-import itertools
 import re
-from collections.abc import Iterator
 from typing import BinaryIO
 
-from t5keras import storage
 from t5keras.data.files.columns import Wanted
 from t5keras.data.files.delimited import read_delimited
 from t5keras.data.files.json_values import read_json
-from t5keras.data.files.lines import decode, whole_lines
+from t5keras.data.files.lines import decode, head_text, whole_lines
 from t5keras.data.files.parquet import read_parquet
-from t5keras.data.files.source import Source, extension, open_source
-from t5keras.data.files.table import Record, Table
+from t5keras.data.files.source import Source, extension
+from t5keras.data.files.table import Table
 from t5keras.data.files.workbook import read_workbook
 from t5keras.errors import InputError
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _JSON = (".json", ".jsonl", ".ndjson")
-_JSON_START = re.compile(r'\s*(\[\s*$|(\[\s*)?\{\s*("[^"]*"\s*:|$))')
+# An object's first key, an array of strings over several lines, or the brackets that a pipe has given so far.
+_JSON_START = re.compile(r'\s*((\[\s*)?\{\s*"[^"\n]*"\s*:|\[\r?\n\s*"|[\[{][\s{]*\Z)')
 
 
-def read_records(path: storage.Path) -> Iterator[Record]:
-    """Yields the rows of a CSV, TSV, JSON Lines, JSON, Parquet or .xlsx file, plain or gzipped.
-
-    A CSV, TSV or sheet must have a header, and its values are strings. JSON and Parquet keep their types.
-    """
-    with open_source(path) as source:
-        yield from read_table(source, Wanted(header=True)).records
+def starts_as_json(source: Source) -> bool:
+    return bool(_JSON_START.match(head_text(source)))
 
 
 def is_table(source: Source) -> bool:
@@ -46,15 +39,9 @@ def read_table(source: Source, wanted: Wanted) -> Table:
         raise InputError(
             f"{name}: an old or encrypted Excel file. Save it as .xlsx or CSV, with no password."
         )
-    pieces, head = decode(source), []
-    for piece in pieces:
-        head.append(piece)
-        if piece.strip():
-            break
-    text = itertools.chain(head, pieces)
-    if suffix in _JSON or (suffix not in _DELIMITERS and head and _JSON_START.match(head[-1])):
-        return read_json(name, text)
-    return read_delimited(name, whole_lines(name, text), wanted, _DELIMITERS.get(suffix, "\t"))
+    if suffix in _JSON or (suffix not in _DELIMITERS and starts_as_json(source)):
+        return read_json(name, decode(source))
+    return read_delimited(name, whole_lines(name, decode(source)), wanted, _DELIMITERS.get(suffix, "\t"))
 
 
 def _binary_format(source: Source) -> str | None:
