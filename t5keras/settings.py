@@ -24,7 +24,7 @@ def whole_number(name: str, value: Any, least: int = 1, most: int | None = None)
 
 
 def _real_number(name: str, value: Any, most: float) -> float:
-    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not 0 <= value <= most:
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) or value < 0 or not value <= most:
         raise InputError(f"{name} must be a number from 0 to {most}, not {value!r}.")
     return float(value)
 
