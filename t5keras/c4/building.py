@@ -71,6 +71,7 @@ def build(
         else:
             for rule, hashes in lists.items():
                 storage.write_bytes(job.staged(job.recipe[rule]), hashes)
+            job.forget_damaged(files)
             cleaned = job.cleaned_keys()
             pending = {file for file in files if job.key(file) not in cleaned}
             # The local runner deals the files out in turn, so this order evens out the work.
@@ -113,6 +114,8 @@ def _warn(report: Report) -> None:
     ]
     if len(damaged) > _NAMED_IN_WARNINGS:
         messages.append(f"{len(damaged):,} files are damaged in all. report.json names them.")
+    if damaged:
+        messages[-1] += " If a download broke off, repeat it, and run again with --overwrite."
     if count := sum(file["not_utf8"] for file in report["files"]):
         messages.append(f"Pages with bytes that are not UTF-8: {count:,}. Those bytes became U+FFFD.")
     if not report["kept"]["pages"]:

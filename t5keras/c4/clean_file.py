@@ -46,7 +46,7 @@ def clean_file(file: InputFile, job: Job) -> None:
     with storage.replace_file(job.cleaned(key, "claims")) as claims:
         claims.writelines([len(url_claims).to_bytes(8, "little"), url_claims, span_claims])
     summary = {"tally": dataclasses.asdict(tally), "notes": dataclasses.asdict(notes), "clean_pages": kept}
-    write_json(job.cleaned(key, "json"), summary)
+    write_json(job.cleaned(key, "json"), {**summary, "sizes": job.sizes(key)})
 
 
 def read_claims(job: Job, key: str, of_urls: bool) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Applies the rules that need only one page."""
 
+import re
+import warnings
 from collections.abc import Callable
 
 from t5keras.c4 import rules
@@ -7,7 +9,7 @@ from t5keras.c4.bad_words import BadWords, pinned_list
 from t5keras.c4.lists import read_entries
 from t5keras.c4.settings import Settings
 from t5keras.c4.tally import Tally
-from t5keras.errors import InputError
+from t5keras.errors import DataWarning, InputError
 
 
 class Cleaner:
@@ -94,7 +96,15 @@ def _word_list(settings: Settings) -> list[str]:
     if not settings.applies("bad_words"):
         return []
     if settings.badwords is not None:
-        return [entry for _, entry in read_entries(settings.badwords, "--badwords")]
+        entries = list(read_entries(settings.badwords, "--badwords"))
+        if several := [(number, entry) for number, entry in entries if re.search(r"[,;\t]", entry)]:
+            warnings.warn(
+                f"{settings.badwords}, line {several[0][0]}: {several[0][1]!r:.60} is sought as one phrase. "
+                "If those are several entries, give each a line of its own.",
+                DataWarning,
+                stacklevel=3,
+            )
+        return [entry for _, entry in entries]
     if settings.language != "en":
         raise InputError(
             f"The pinned bad-word list is English. For --language {settings.language}, give a list with "

@@ -20,6 +20,13 @@ from t5keras.errors import InputError, suggest
 
 _END_BYTES = 1 << 16
 _WANTED = 'Give WET files (*.warc.wet.gz), or UTF-8 JSON Lines with a "text" in each line.'
+# By how they start, after one layer of gzip.
+_OTHER_KINDS = {
+    rb"PK\x03\x04|.{257}ustar(  )?\x00": "it is a zip or tar archive. Unpack it, and give the folder.",
+    rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd": "it is compressed, and not just by one gzip. Unpack it.",
+    rb"\xff\xfe|\xfe\xff": "it is UTF-16. Save it as UTF-8.",
+    rb"(?i)\s*<(!doctype|html|\?xml)": "it is a web page, as a failed download leaves. Download it again.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,8 +78,9 @@ def _matches(pattern: str, output: str) -> list[str]:
         folder, name = os.path.split(pattern)
         nearby = storage.list_folder(folder or ".") if storage.is_folder(folder or ".") else []
         raise InputError(f"{pattern}: no such file or folder.{suggest(name, nearby)}")
+    seen = {output}
     paths = [
-        file for path in (storage.glob(pattern) if is_glob else [pattern]) for file in _files(path, output)
+        file for path in (storage.glob(pattern) if is_glob else [pattern]) for file in _files(path, seen)
     ]
     if not paths and absolute(pattern) == output:
         raise InputError(f"{pattern} is both the input and the output. Give another --output.")
@@ -81,17 +89,19 @@ def _matches(pattern: str, output: str) -> list[str]:
     return paths
 
 
-def _files(path: str, output: str) -> list[str]:
+def _files(path: str, seen: set[str]) -> list[str]:
+    """Enters no folder that is in `seen`, as links may lead in a circle."""
     if not storage.is_folder(path):
         return [path]
-    if absolute(path) == output:
+    if absolute(path) in seen:
         return []
+    seen.add(absolute(path))
     names = storage.list_folder(path)
     layout.check_readable(path, names)
     if layout.REPORT in names and any(map(layout.is_shard, names)):  # An earlier output.
         names = [name for name in names if layout.is_shard(name)]
     inside = [os.path.join(path, name) for name in names if not name.startswith(".")]
-    return [file for name in inside for file in _files(name, output)]
+    return [file for name in inside for file in _files(name, seen)]
 
 
 def _inspect(path: str) -> InputFile:
@@ -118,6 +128,9 @@ def _is_json(path: str, file: BinaryIO, gzipped: bool) -> bool:
         head += chunk
         if len(head) >= _END_BYTES:
             break
+    for start, kind in _OTHER_KINDS.items():
+        if re.match(start, head, re.S):
+            raise InputError(f"{path} is no WET file: {kind}")
     head = head.removeprefix(b"\xef\xbb\xbf").lstrip()
     if head.startswith(b"{"):
         _check_json(path, file)

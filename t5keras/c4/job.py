@@ -1,9 +1,12 @@
 """What a worker is told about a run, and where its work files lie."""
 
+import concurrent.futures
+import contextlib
 import dataclasses
 import hashlib
 import json
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from t5keras import storage
@@ -45,6 +48,21 @@ class Job:
     def cleaned_keys(self) -> set[str]:
         names = storage.list_folder(os.path.join(self.work, CLEANED))
         return {name.removesuffix(".json") for name in names if name.endswith(".json")}
+
+    def forget_damaged(self, files: Iterable[InputFile]) -> None:
+        """Removes the summary of each file whose work files are not as it says, as after a broken copy."""
+
+        def check(key: str) -> None:
+            with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
+                if read_json(self.cleaned(key, "json"))["sizes"] == self.sizes(key):
+                    return
+            storage.remove(self.cleaned(key, "json"))
+
+        with concurrent.futures.ThreadPoolExecutor(16) as pool:
+            list(pool.map(check, set(map(self.key, files)) & self.cleaned_keys()))
+
+    def sizes(self, key: str) -> list[int]:
+        return [storage.size(self.cleaned(key, ending)) for ending in ("pages", "claims")]
 
 
 def read_json(path: str) -> Any:

@@ -1,11 +1,14 @@
 """Reads pages from JSON Lines: objects with a `text`, and perhaps a `url` and a `timestamp`."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from t5keras.c4.page import MAX_RECORD_BYTES, Notes, Page
 from t5keras.c4.stretches import stretches
+
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # A JSON escape can stand for one, and UTF-8 cannot.
 
 
 def read_json_lines(file: BinaryIO, notes: Notes) -> Iterator[Page]:
@@ -15,12 +18,12 @@ def read_json_lines(file: BinaryIO, notes: Notes) -> Iterator[Page]:
             yield Page("", "", None)
         elif text := notes.decode(line).lstrip("\ufeff").strip():
             try:
-                yield _page(text)
+                yield _page(text, notes)
             except ValueError as error:
                 notes.fault(f"line {number} {error}")
 
 
-def _page(line: str) -> Page:
+def _page(line: str, notes: Notes) -> Page:
     try:
         record = json.loads(line, strict=False)
     except (ValueError, RecursionError):
@@ -28,9 +31,10 @@ def _page(line: str) -> Page:
     if not isinstance(record, dict) or not isinstance(record.get("text"), str):
         keys = f", only {list(record)!s:.200}" if isinstance(record, dict) and "text" not in record else ""
         raise ValueError(f'has no string under "text"{keys}')
-    # An escape can stand for half a surrogate pair, which UTF-8 cannot hold.
-    values = ("" if record.get(key) is None else str(record[key]) for key in Page._fields)
-    return Page(*(value.encode(errors="ignore").decode() for value in values))
+    values = ["" if record.get(key) is None else str(record[key]) for key in Page._fields]
+    whole = [_HALF_A_CHARACTER.sub("\ufffd", value) for value in values]
+    notes.not_utf8 += whole != values
+    return Page(*whole)
 
 
 def _lines(chunks: Iterator[bytes]) -> Iterator[bytes | None]:

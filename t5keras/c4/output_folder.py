@@ -17,6 +17,11 @@ from t5keras.c4.settings import flag
 from t5keras.errors import InputError
 
 _ELSEWHERE = "Give another --output, or --overwrite to replace it."
+_RUN_KEYS: dict[str, type] = {"settings": dict, "inputs": dict, "finished": bool}
+_REPORT_KEYS: dict[str, type] = {
+    **dict.fromkeys(["settings", "read", "removed", "kept", "splits", "samples"], dict),
+    **dict.fromkeys(["files", "shards"], list),
+}
 
 
 class OutputFolder:
@@ -36,6 +41,9 @@ class OutputFolder:
                 f"{self.name} holds {found[0]}, but no record that `t5keras c4` wrote it. "
                 "Give another --output, or move that file away."
             )
+        inner = (os.path.join(self.work, name) for name in (CLEANED, STAGED))
+        for link in filter(os.path.islink, (self._state, self.work, *inner)):
+            raise InputError(f"{link} is a link, and a run deletes what that folder holds. Remove the link.")
         try:
             storage.make_folder(self._state)
         except OSError as error:
@@ -94,7 +102,10 @@ class OutputFolder:
         try:
             values: dict[str, Any] = read_json(path)
             version = values["format_version"]
-        except (ValueError, KeyError, TypeError):
+            keys = _RUN_KEYS if name == self._run_file else _REPORT_KEYS
+            if version == FORMAT_VERSION and not all(isinstance(values[key], keys[key]) for key in keys):
+                raise TypeError
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise InputError(f"{path} is damaged. {_ELSEWHERE}") from None
         if version != FORMAT_VERSION:
             raise InputError(

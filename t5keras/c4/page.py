@@ -1,12 +1,18 @@
 """A page as it is read, and the notes that a reader takes on the way."""
 
 import dataclasses
+import re
 from typing import NamedTuple
 
 # Common Crawl cuts a page's HTML at 5 MiB. A record above this size is passed over without being loaded.
 MAX_RECORD_BYTES = 8 << 20
 
 _NOTED_FAULTS = 10
+
+
+def printable(text: str) -> str:
+    """No page may steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
 class Page(NamedTuple):
@@ -28,7 +34,7 @@ class Notes:
     def fault(self, message: str) -> None:
         self.faults += 1
         if len(self.damage) < _NOTED_FAULTS:
-            self.damage.append(message)
+            self.damage.append(printable(message))
 
     def decode(self, data: bytes) -> str:
         try:

@@ -18,7 +18,6 @@ from t5keras.c4.sentences import sentences
 
 __all__ = [
     "BadWords",
-    "detect_language",
     "ends_in_ellipsis",
     "ends_in_punctuation",
     "has_bad_word",
@@ -33,7 +32,6 @@ __all__ = [
     "is_policy_notice",
     "mentions_javascript",
     "remove_duplicates",
-    "sentences",
     "strip_citations",
 ]
 

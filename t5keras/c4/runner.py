@@ -2,9 +2,10 @@
 
 import contextlib
 import io
+import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
@@ -65,8 +66,9 @@ class Runner:
     def _finish(pipeline: beam.Pipeline) -> None:
         result = None
         try:
-            result = pipeline.run()
-            state = result.wait_until_finish()
+            with _without_logged_tracebacks():
+                result = pipeline.run()
+                state = result.wait_until_finish()
         except Exception as error:
             if ours := re.search(r"A worker failed: [^{\n]*? to go on\.", str(error)):
                 raise InputError(ours[0]) from error
@@ -76,6 +78,18 @@ class Runner:
                 client.close()
         if state != PipelineState.DONE:
             raise InputError(f"The Beam job ended as {state}. See the runner's log, and run again to go on.")
+
+
+@contextlib.contextmanager
+def _without_logged_tracebacks() -> Iterator[None]:
+    """Beam 2.78 logs whatever a step raises, Ctrl-C included, before it raises that again."""
+    log = logging.getLogger("apache_beam.runners.common")
+    level = log.level
+    log.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def _parse(flags: Sequence[str], strict: bool = False) -> PipelineOptions:

@@ -58,6 +58,7 @@ class Tally:
 
     def _offer(self, rule: str, sample: list[str]) -> None:
         samples = self.samples.setdefault(rule, [])
-        if sample not in samples:
-            bisect.insort(samples, sample)
+        place = bisect.bisect_left(samples, sample)
+        if samples[place : place + 1] != [sample]:
+            samples.insert(place, sample)
             del samples[self.limit :]

@@ -14,6 +14,7 @@ from t5keras.errors import InputError
 
 _SCHEME = re.compile(r"https?://(?:www\.)?")
 _TRACKING = ("utm_", "ref", "feed")
+_LONGEST_HOST = 254  # DNS's limit, with a last dot.
 _DOMAIN = re.compile(r"(?:https?://)?(?:www\.|\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")
 
 
@@ -58,11 +59,13 @@ def read_list(path: storage.Path, rule: str) -> np.ndarray:
 def is_listed(url: str, rule: str, hashes: np.ndarray) -> bool:
     """A domain admits its subdomains too."""
     if rule == "urls":
-        names = [normalize_url(url)]
+        names = [normalize_url(url.rstrip(",;"))]  # A list loses these, as they end the cells of a sheet.
     else:
         try:
             host = urllib.parse.urlsplit(url if "://" in url else f"//{url}").hostname or ""
         except ValueError:
+            return False
+        if len(host) > _LONGEST_HOST:  # Each of its endings would be hashed.
             return False
         labels = _as_ascii(host.rstrip(".")).split(".")
         names = [".".join(labels[start:]) for start in range(len(labels))]

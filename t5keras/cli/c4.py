@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import re
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from typing import Any
 from t5keras import c4
 from t5keras.c4.layout import REPORT
 from t5keras.c4.output_folder import OutputFolder
+from t5keras.c4.page import printable
 from t5keras.c4.report import table
 from t5keras.c4.settings import OPTIONAL_RULES, RULES, flag
 from t5keras.errors import InputError, suggest
@@ -105,6 +105,5 @@ def _show(samples: dict[str, list[dict[str, str]]], wanted: str) -> None:
         text = (
             f"{rule}{reason}: {sample['url']}\n{textwrap.indent(sample['text'] or '(no text left)', '    ')}"
         )
-        text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)  # No page may steer the terminal.
         encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "replace").decode(encoding))
+        print(printable(text).encode(encoding, "replace").decode(encoding))

@@ -206,6 +206,28 @@ def test_a_failed_run_shows_no_shard_and_goes_on(crawl, built, tmp_path, opened,
     assert not (tmp_path / ".t5keras-c4/work").exists()
 
 
+def test_a_file_whose_work_files_are_cut_or_gone_is_cleaned_again(crawl, built, tmp_path, opened):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match="No space"):
+        fill_the_disk(patch, pipeline, "write_shard", 0)
+        c4.build(crawl, tmp_path, SETTINGS)
+    one, two, three, _ = tmp_path.glob(".t5keras-c4/work/cleaned/*.json")
+    one.write_text("{")
+    two.with_suffix(".pages").unlink()
+    os.truncate(three.with_suffix(".claims"), 8)
+    opened.clear()
+    c4.build(crawl, tmp_path, SETTINGS)
+    assert (len(opened), contents(tmp_path)) == (3, contents(built))
+
+
+def test_a_link_in_the_output_folder_deletes_nothing_outside_it(crawl, tmp_path):
+    (tmp_path / "home/work").mkdir(parents=True)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/.t5keras-c4").symlink_to(tmp_path / "home")
+    with pytest.raises(InputError, match="is a link"):
+        c4.build(crawl, tmp_path / "out", QUICK)
+    assert os.listdir(tmp_path / "home") == ["work"]
+
+
 def test_a_finished_run_is_repeated_only_if_a_shard_is_missing(crawl, built, tmp_path, opened):
     folder = shutil.copytree(built, tmp_path / "out")
     assert c4.build(crawl, folder, SETTINGS) == json.loads((built / "report.json").read_text())
@@ -264,6 +286,9 @@ def test_a_folder_that_is_not_ours_to_write_is_left_alone(crawl, built, tmp_path
         c4.build(crawl, folder, SETTINGS, overwrite=True)
     (folder / ".t5keras-c4/run.json").write_text('{"format_version": 2}')
     with pytest.raises(InputError, match="format version 2"):
+        c4.build(crawl, folder, SETTINGS)
+    (folder / ".t5keras-c4/run.json").write_text('{"format_version": 1, "settings": []}')
+    with pytest.raises(InputError, match=r"run\.json is damaged"):
         c4.build(crawl, folder, SETTINGS)
 
 

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import random
+import tarfile
 import tracemalloc
 
 import pytest
@@ -115,6 +116,11 @@ def test_a_wrong_length_does_not_swallow_the_records_that_follow(read, length):
     assert PAGES[1].url in notes.damage[0]
 
 
+def test_a_broken_records_url_cannot_steer_the_terminal(read):
+    (damage,) = read(record("http://a.com/\x1b[2J", "Some text.")[:-8])[1].damage
+    assert damage == "the record of http://a.com/\ufffd[2J is cut short"
+
+
 def test_placeholder_digests_are_no_damage(read):
     fake = b"WARC-Block-Digest: sha1:" + b"A" * 32 + b"\r\nX-Other"
     assert read(b"".join(r.replace(b"WARC-Block-Digest", fake) for r in RECORDS)) == (PAGES, Notes())
@@ -148,7 +154,7 @@ def test_json_lines_keep_their_good_lines(read, form):
         b'{"text": "half \\ud83d", "url": null}',
     ]
     pages, notes = read(pack(lines, form))
-    assert pages == [("u", "5", "a\nb"), ("", "", "half ")]
+    assert (pages, notes.not_utf8) == ([("u", "5", "a\nb"), ("", "", "half \ufffd")], 1)
     assert notes.damage == ["line 3 is not valid JSON", 'line 4 has no string under "text"']
 
 
@@ -157,7 +163,10 @@ def test_json_lines_keep_their_good_lines(read, form):
     [
         (b"", "it is empty"),
         (gzip.compress(b"Just some prose.", mtime=0), "starts with neither"),
-        (b"<?xml version='1.0'?><Error>SlowDown</Error>", "starts with neither"),
+        (b"<?xml version='1.0'?><Error>SlowDown</Error>", "a failed download"),
+        (gzip.compress(pack(RECORDS), mtime=0), "not just by one gzip"),
+        (gzip.compress(tarfile.TarInfo("../a.wet").tobuf() + RECORDS[0], mtime=0), "tar archive"),
+        ('{"text": "a"}'.encode("utf-16"), "UTF-16"),
         (record("http://a.com/", "x", kind="resource"), "WARC or WAT"),
         (
             gzip.compress(b"crawl-data/CC-MAIN-2019-18/segments/1/wet/a.warc.wet.gz\n", mtime=0),
@@ -166,7 +175,7 @@ def test_json_lines_keep_their_good_lines(read, form):
         (b'{"content": "a"}\n' * 500, r"line 1 has no string under \"text\", only \['content'\]"),
         (b'{\n "text": "a"\n}', "line 1 is not valid JSON"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_file_of_another_kind_is_refused_by_name(read, data, words):
     with pytest.raises(InputError, match=f"crawl is no WET file.*{words}"):
@@ -178,6 +187,8 @@ def test_folders_globs_and_links_give_each_file_once(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(RECORDS[0])
     (tmp_path / "link.wet").symlink_to(tmp_path / "in/a.wet")
+    for name in ("up", "up_too"):
+        (tmp_path / "in/deep" / name).symlink_to(tmp_path / "in")
     output = str(tmp_path / "in/out")
     files = find_inputs([tmp_path / "in", tmp_path / "*.wet"], output)
     assert [file.path for file in files] == [str(tmp_path / "in/a.wet"), str(tmp_path / "in/deep/b.wet")]

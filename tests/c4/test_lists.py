@@ -7,7 +7,7 @@ import pytest
 
 from t5keras import c4
 from t5keras.c4 import bad_words, urls
-from t5keras.errors import InputError
+from t5keras.errors import DataWarning, InputError
 
 WORDS = b"turnip\nrotten egg\n"
 
@@ -64,7 +64,14 @@ def test_the_pinned_checksum_is_that_of_the_real_list(shared):
 
 
 @pytest.mark.parametrize(
-    "data", [b"\xef\xbb\xbfTurnip \r\n\r\nrotten egg", b"turnip\rrotten egg", gzip.compress(WORDS, mtime=0)]
+    "data",
+    [
+        b"\xef\xbb\xbfTurnip \r\n\r\nrotten egg",
+        b"turnip\rrotten egg",
+        gzip.compress(WORDS, mtime=0),
+        b'turnip;;\r\n;;\r\n"rotten egg";;\r\n',
+        "turnip\t\r\nrotten egg\t\r\n".encode("utf-16"),
+    ],
 )
 def test_a_list_reads_the_same_however_it_was_saved(tmp_path, data):
     (tmp_path / "list").write_bytes(data)
@@ -73,7 +80,13 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, data):
 
 @pytest.mark.parametrize(
     ("data", "words"),
-    [(b"\n \n", "is empty"), ("turnip".encode("utf-16-le"), "not UTF-8"), (None, "No such file")],
+    [
+        (b"\n \n", "is empty"),
+        ("turnip".encode("utf-16-le"), "not UTF-8"),
+        (None, "No such file"),
+        (b"\n<!DOCTYPE html>\n<td>turnip</td>", "like a web page"),
+        (b'["turnip", "rotten egg"]', "or JSON"),
+    ],
 )
 def test_a_list_that_would_match_nothing_is_refused(tmp_path, data, words):
     if data:
@@ -91,6 +104,7 @@ def test_a_list_that_would_match_nothing_is_refused(tmp_path, data, words):
         ("domains", "http://notexample.com/", False),
         ("domains", "http://example.com.au/example.com", False),
         ("domains", "http://[broken", False),
+        pytest.param("domains", f"http://{'a.' * 500_000}example.com", False, id="no host name"),
         ("urls", "http://example.com/?utm_source=x", True),
         ("urls", "http://example.com/a", False),
     ],
@@ -105,6 +119,12 @@ def test_an_entry_that_could_match_nothing_is_refused_by_line(tmp_path, rule, en
     (tmp_path / "list").write_text(f"example.com\n{entry}\n")
     with pytest.raises(InputError, match="list, line 2"):
         urls.read_list(tmp_path / "list", rule)
+
+
+def test_several_words_on_a_line_are_not_silently_one_phrase(tmp_path):
+    (tmp_path / "list").write_text("leek\nturnip, swede\n")
+    with pytest.warns(DataWarning, match="line 2: 'turnip, swede' is sought as one phrase"):
+        c4.Cleaner(c4.Settings(badwords=tmp_path / "list"))
 
 
 def test_a_larger_validation_split_holds_the_smaller():

@@ -60,6 +60,15 @@ def test_a_mistake_is_one_line_and_writes_nothing(wet, tmp_path, capsys, words, 
     assert (out, err.count("\n"), (tmp_path / "out").exists()) == ("", 1, False)
 
 
+def test_ctrl_c_in_a_single_process_shows_no_traceback(wet, tmp_path, capsys, caplog, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("t5keras.c4.Cleaner.clean_lines", interrupt)
+    assert main(["c4", wet, "--output", str(tmp_path / "out"), *QUICK]) == 130
+    assert (capsys.readouterr().err, "Traceback" in caplog.text) == ("Interrupted.\n", False)
+
+
 def test_without_beam_it_says_what_to_install(wet, tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "apache_beam", None)
     assert main(["c4", wet, "--output", str(tmp_path / "out"), *QUICK]) == 2
