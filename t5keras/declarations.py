@@ -33,7 +33,7 @@ def register_classification(
 
     Args:
         name: The name in `seqio.TaskRegistry`.
-        source: Gives the template's fields, and `label`: an index into `labels`, or -1 if it is not known.
+        source: Gives the template's fields, and `label`: one of `labels`, its index, or -1 for none.
         template: The inputs, with a `{field}` for each text.
         labels: The names of the classes, in order.
         metrics: They compare indices. An output that is no label has the index -1, and so is wrong.

@@ -8,6 +8,7 @@ string_label_to_class_id("hamburger", label_classes=("entailment", "neutral"))  
 seqio calls each as `fn(text, example=example, is_target=...)`. The names are the original T5 library's.
 """
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -55,26 +56,46 @@ def lower_text(string: str | bytes, **unused_kwargs: Any) -> str:
     return _text(string).lower()
 
 
-def string_to_float(string: str | bytes, default: float = -1.0, **unused_kwargs: Any) -> float:
-    """Returns the number that the text spells, or `default`. `nan` and `inf` are no numbers."""
-    try:
-        number = float(string)
-    except ValueError:
-        return default
-    return number if math.isfinite(number) else default
+def _refuse_target(text: str | bytes, wanted: str) -> None:
+    """With the default for its value, a target would equal every output that is invalid."""
+    if _text(text) != UNLABELLED:
+        raise InputError(
+            f"The target {_text(text)!r:.80} is not {wanted}. Mend it, or write {UNLABELLED} for an example "
+            "that has no label."
+        )
+
+
+def string_to_float(
+    string: str | bytes, default: float = -1.0, *, is_target: bool = False, **unused_kwargs: Any
+) -> float:
+    """Returns the finite number that the text spells. Any other output is `default`; a target is refused."""
+    with contextlib.suppress(ValueError):
+        if math.isfinite(number := float(string)):
+            return number
+    if is_target:
+        _refuse_target(string, "a number")
+    return default
 
 
 def string_label_to_class_id(
-    string_label: str | bytes, label_classes: Sequence[str], default: int = -1, **unused_kwargs: Any
+    string_label: str | bytes,
+    label_classes: Sequence[str],
+    default: int = -1,
+    *,
+    is_target: bool = False,
+    **unused_kwargs: Any,
 ) -> int:
-    """Returns the label's place among `label_classes`, or `default`."""
-    label = _text(string_label)
-    return next((index for index, known in enumerate(label_classes) if known == label), default)
+    """Returns the label's place among `label_classes`. Any other output is `default`; a target is refused."""
+    with contextlib.suppress(ValueError):
+        return list(label_classes).index(_text(string_label))
+    if is_target:
+        _refuse_target(string_label, f"one of the labels {list(label_classes)!r:.200}")
+    return default
 
 
 def multirc(string_label: str | bytes, example: _Example = None, is_target: bool = False) -> dict[str, int]:
     """Returns the class as `value` and, for a target, the example's `idx/question` as `group`."""
-    value = string_label_to_class_id(string_label, ("False", "True"))
+    value = string_label_to_class_id(string_label, ("False", "True"), is_target=is_target)
     return {"value": value, "group": int(_field(example, "idx/question"))} if is_target else {"value": value}
 
 

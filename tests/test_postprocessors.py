@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -6,9 +8,20 @@ from t5keras import InputError, postprocessors
 
 @pytest.mark.parametrize(("text", "class_id"), [("no", 0), (b"yes", 1), ("Yes", -1), ("", -1)])
 def test_only_an_exact_label_has_a_class(text, class_id):
-    assert (
-        postprocessors.string_label_to_class_id(text, ["no", "yes"], example={}, is_target=True) == class_id
-    )
+    assert postprocessors.string_label_to_class_id(text, ["no", "yes"], example={}) == class_id
+
+
+@pytest.mark.parametrize(
+    "postprocess",
+    [
+        functools.partial(postprocessors.string_label_to_class_id, label_classes=["no", "yes"]),
+        postprocessors.string_to_float,
+    ],
+)
+def test_a_target_that_would_equal_any_invalid_output_is_refused(postprocess):
+    with pytest.raises(InputError, match="The target 'Yes' is not"):
+        postprocess("Yes", example={}, is_target=True)
+    assert postprocess("<unk>", example={}, is_target=True) == -1
 
 
 @pytest.mark.parametrize(("text", "number"), [("3.2", 3.2), ("7", 7), ("high", -1), ("nan", -1), ("inf", -1)])

@@ -55,11 +55,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     _check_options(args)
     results: dict[str, Result] = {}
-    with _predictions_file(args.predictions) as write, cuts.collect():
-        for name, result, label in _task_results(args) if args.file is None else _file_results(args):
-            results[name] = result
-            for example in result.examples if write else ():
-                write({**label, **example.row()})
+    try:
+        with _predictions_file(args.predictions) as write, cuts.collect():
+            for name, result, columns in _task_results(args) if args.file is None else _file_results(args):
+                results[name], label = result, {} if name in (args.task, args.file) else {"task": name}
+                for example in result.examples if write else ():
+                    write({**label, **{column: getattr(example, column) for column in columns}})
+                if args.submission is not None and name in submission.FORMS:
+                    submission.write_submission(args.submission, {name: result})
+    except (KeyboardInterrupt, InputError):
+        if results:
+            print(f"These tasks were finished:\n{format_table(results)}", file=sys.stderr)
+        raise
     if args.json:
         # JSON has no NaN.
         found = all_metrics(results).items()
@@ -69,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
     print(text, file=sys.stderr if args.predictions == "-" else sys.stdout)
     _explain_missing_averages(results)
     if args.submission is not None:
-        _submit(args, results)
+        _explain_submission(args, results)
 
 
 def _check_options(args: argparse.Namespace) -> None:
@@ -124,8 +131,7 @@ def _load(args: argparse.Namespace) -> Any:
     return model
 
 
-def _file_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, dict[str, str]]]:
-
+def _file_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, list[str]]]:
     template = chosen_template(args)
     if template is None and (saved := text_side(args)[1].template) is not None:
         template = Template(saved)
@@ -137,12 +143,12 @@ def _file_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, dict[
     model = _load(args)
     model.template = template
     inputs, targets = [example.input for example in examples], [example.target for example in examples]
-    yield args.file, evaluate_texts(model, inputs, targets, _metrics(args), **_options(args)), {}
+    result = evaluate_texts(model, inputs, targets, _metrics(args), **_options(args))
+    yield args.file, result, ["inputs", "targets", "prediction"]
 
 
-def _task_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, dict[str, str]]]:
-    """Yields each task's name and result, and the column that tells its rows from those of other tasks."""
-
+def _task_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, list[str]]]:
+    """Yields each task's name and result, and the columns of --predictions, which all tasks share."""
     tokenizer = text_side(args)[0]
     apply_task_options(args)
 
@@ -162,12 +168,13 @@ def _task_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, dict[
             stacklevel=2,
         )
     model = _load(args)
+    columns = ["inputs", "targets"]
+    columns += ["prediction"] * any(not part.metrics.takes_only_scores for part in parts)
+    columns += ["log_likelihood"] * any(part.metrics.takes_scores for part in parts)
     for number, part in enumerate(parts, 1):
-        name, label = part.task.name, {}
-        if name != args.task:
-            label = {"task": name}
+        if (name := part.task.name) != args.task:
             print(f"{number}/{len(parts)} {name}: {len(part.examples):,} examples", file=sys.stderr)
-        yield name, evaluate_split(model, part, **_options(args)), label
+        yield name, evaluate_split(model, part, **_options(args)), columns
 
 
 def _explain_missing_averages(results: dict[str, Result]) -> None:
@@ -177,8 +184,8 @@ def _explain_missing_averages(results: dict[str, Result]) -> None:
             print(f"There is no {benchmark} average without {', '.join(missing)}.", file=sys.stderr)
 
 
-def _submit(args: argparse.Namespace, results: dict[str, Result]) -> None:
-    names = [os.path.basename(path) for path in submission.write_submission(args.submission, results)]
+def _explain_submission(args: argparse.Namespace, results: dict[str, Result]) -> None:
+    names = [submission.FORMS[name].file for name in results if name in submission.FORMS]
     print(f"Wrote {', '.join(names)} to {args.submission}.", file=sys.stderr)
     if missing := submission.missing_tasks(args.submission):
         print(f"A whole submission also needs {', '.join(missing)}.", file=sys.stderr)

@@ -14,6 +14,8 @@ from t5keras.evaluation.results import Result
 FOLDER = "best"
 RECORD_FILE = "best.json"
 
+_FORMAT_VERSION = 1
+
 
 @dataclasses.dataclass(frozen=True)
 class Best:
@@ -41,10 +43,13 @@ class BestModels:
         if not storage.is_file(path):
             return
         try:
-            best = Best(**json.loads(storage.read_bytes(path)))
-            best = dataclasses.replace(best, score=float(best.score))
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error}). Delete it to choose the best anew.") from error
+            values = dict(json.loads(storage.read_bytes(path)))
+            if (version := values.pop("format_version", _FORMAT_VERSION)) != _FORMAT_VERSION:
+                raise ValueError(f"it has format version {version!r}, and this t5keras {_FORMAT_VERSION}")
+            best = Best(**values)
+            best = dataclasses.replace(best, step=int(best.step), score=float(best.score))
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise InputError(f"{path} cannot be read: {error}. Delete it to choose the best anew.") from error
         if (best.split, best.examples) == (split, examples):
             self.records[task] = best
             return
@@ -64,6 +69,8 @@ class BestModels:
             preset = os.path.join(self._folder, FOLDER, task)
             model.save_to_preset(preset)
             # The record comes last, so that it never claims a score for weights that were not written.
-            record = json.dumps(dataclasses.asdict(best), indent=2) + "\n"
+            record = (
+                json.dumps({"format_version": _FORMAT_VERSION, **dataclasses.asdict(best)}, indent=2) + "\n"
+            )
             storage.write_bytes(os.path.join(preset, RECORD_FILE), record.encode())
         self.records[task] = best

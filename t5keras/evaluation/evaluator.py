@@ -52,6 +52,7 @@ def evaluate_split(
     """Returns the result on examples that `read_tasks` has read."""
     from t5keras.evaluation.task_metrics import Outcome
     from t5keras.evaluation.task_split import text_of
+    from t5keras.registry.faults import blamed
 
     task, metrics, count = part.task, part.metrics, len(part.examples)
     batching: dict[str, Any] = {"batch_size": batch_size, "verbose": verbose}
@@ -71,7 +72,8 @@ def evaluate_split(
     vocabulary, examples = task.output_features["targets"].vocabulary, []
     for fields, output, score in zip(part.examples, outputs, scores, strict=True):
         text = None if output is None else vocabulary.decode(output)
-        answer = None if text is None else task.postprocess_fn(text, example=fields, is_target=False)
+        with blamed(task, f"post-processing the output {text!r:.60}"):
+            answer = None if text is None else task.postprocess_fn(text, example=fields, is_target=False)
         texts = text_of(task, fields, "inputs"), text_of(task, fields, "targets")
         examples.append(Prediction(*texts, text, score, answer, fields))
     outcomes = [Outcome(examples[i], target, outputs[i], own_scores[i]) for i, target in part.targets.items()]

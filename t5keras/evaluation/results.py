@@ -39,11 +39,6 @@ class Prediction:
     answer: Any = None
     fields: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False, compare=False)
 
-    def row(self) -> dict[str, Any]:
-        """Returns a line of `--predictions`."""
-        names = ("inputs", "targets", "prediction", "log_likelihood")
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-
 
 @dataclasses.dataclass(frozen=True)
 class Result:

@@ -1,7 +1,8 @@
 """Applies a seqio task's post-processor and metrics to a model's outputs, as `seqio.Evaluator` does."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import seqio
 from t5keras.data.strings import pad
 from t5keras.errors import InputError
 from t5keras.evaluation.results import Prediction
+from t5keras.metrics.contract import names_of
+from t5keras.registry.faults import blamed
 
 _Output = seqio.metrics.ModelOutputType
 
@@ -72,33 +75,44 @@ class TaskMetrics:
     def compute(self, outcomes: Sequence[Outcome]) -> dict[str, float]:
         """Returns the metrics that are numbers. Images, texts and histograms are left out."""
         found: dict[str, Any] = {}
-        for values in self._each(outcomes):
+        for metric, run in self._each(outcomes):
+            with blamed(self._task, f"metric {', '.join(names_of(metric))}"):
+                if not isinstance(values := run(), Mapping):
+                    raise InputError(f"it gives {values!r:.60}. Make it return a dict of names and numbers.")
             for name in found.keys() & values.keys():
                 raise InputError(f"Two metrics of {self._task.name} report {name!r}. Rename one.")
             found.update(values)
-        found = {k: v.value if isinstance(v, seqio.metrics.Scalar) else v for k, v in found.items()}
-        return {k: float(v) for k, v in found.items() if not isinstance(v, seqio.metrics.MetricValue)}
+        return {name: number for name, value in found.items() if (number := _number(value)) is not None}
 
-    def _each(self, outcomes: Sequence[Outcome]) -> Iterator[Mapping[str, Any]]:
+    def _each(self, outcomes: Sequence[Outcome]) -> Iterator[tuple[Any, Callable[[], Any]]]:
+        """Yields each metric, and a call of it."""
         task, targets = self._task, [outcome.target for outcome in outcomes]
         answers = [outcome.example.answer for outcome in outcomes]
         scores = np.array([outcome.example.log_likelihood for outcome in outcomes])
         aux_values = {"scores": np.array([outcome.own_score for outcome in outcomes])}
-        for metric_fn in task.predict_metric_fns:
-            yield metric_fn(targets=targets, predictions=answers)
-        for metric_fn in task.score_metric_fns:
-            yield metric_fn(targets=targets, scores=scores)
-        for metric_fn in task.predict_with_aux_metric_fns:
-            yield metric_fn(targets=targets, predictions=answers, aux_values=aux_values)
-
-        examples = [outcome.example.fields for outcome in outcomes]
-        tokens = pad([outcome.ids or () for outcome in outcomes])
+        for functions, arguments in (
+            (task.predict_metric_fns, {"predictions": answers}),
+            (task.score_metric_fns, {"scores": scores}),
+            (task.predict_with_aux_metric_fns, {"predictions": answers, "aux_values": aux_values}),
+        ):
+            yield from ((fn, functools.partial(fn, targets=targets, **arguments)) for fn in functions)
         for metric in self._objects:
-            output: Any = scores if metric.model_output_type == _Output.SCORE else tokens
+            output: Any = scores
+            if metric.model_output_type != _Output.SCORE:
+                output = pad([outcome.ids or () for outcome in outcomes])
             if metric.model_output_type == _Output.PREDICTION_WITH_AUX:
                 output = output, aux_values
-            state = metric.from_model_output(examples, output, task.output_features, "targets")
-            if isinstance(state, seqio.metrics.CollectingMetric):
-                yield state.actual_compute(examples, task.output_features, "targets", None)[0]
-            else:
-                yield state.compute()
+            examples = [outcome.example.fields for outcome in outcomes]
+            yield metric, functools.partial(_run_object, metric, examples, output, task.output_features)
+
+
+def _run_object(metric: Any, examples: Sequence[Any], output: Any, features: Mapping[str, Any]) -> Any:
+    state = metric.from_model_output(examples, output, features, "targets")
+    if isinstance(state, seqio.metrics.CollectingMetric):
+        return state.actual_compute(examples, features, "targets", None)[0]
+    return state.compute()
+
+
+def _number(value: Any) -> float | None:
+    array = np.asarray(value.value if isinstance(value, seqio.metrics.Scalar) else value, object)
+    return float(array.item()) if array.ndim == 0 and hasattr(array.item(), "__float__") else None

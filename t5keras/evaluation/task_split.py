@@ -14,7 +14,8 @@ from t5keras.evaluation.submission import FORMS
 from t5keras.evaluation.task_metrics import TaskMetrics
 from t5keras.postprocessors import UNLABELLED
 from t5keras.registry import reading
-from t5keras.registry.faults import explained
+from t5keras.registry.faults import blamed, explained
+from t5keras.registry.lost_text import warn_of_lost_text
 from t5keras.settings import whole_number
 from t5keras.text.tokenizer import Tokenizer
 
@@ -59,11 +60,19 @@ def read_tasks(
     provider = registry.get_task(task, tokenizer)
     if split is None:
         split = reading.default_split(provider)
-        if split == "train":
-            notice = f"{provider.name} has no validation or test data here, so its training split is scored."
-            warnings.warn(notice, DataWarning, stacklevel=2)
+        _warn_of_fallback(provider, split)
     tasks = _members(provider, split) if isinstance(provider, seqio.Mixture) else [provider]
     return [_read(member, split, limit) for member in tasks]
+
+
+def _warn_of_fallback(provider: Any, split: str) -> None:
+    if split == "train":
+        notice = "has no validation or test data here, so its training split is scored."
+    elif split != "validation" and any("validation" in task.splits for task in registry.leaf_tasks(provider)):
+        notice = f"has no validation data here, so its {split} split is scored."
+    else:
+        return
+    warnings.warn(f"{provider.name} {notice}", DataWarning, stacklevel=3)
 
 
 def _members(mixture: seqio.Mixture, split: str) -> list[seqio.Task]:
@@ -98,11 +107,12 @@ def _read(task: seqio.Task, split: str, limit: int | None) -> TaskSplit:
         raise InputError(
             f"{task.name} has no inputs to generate from. For its loss, pass its data set to model.evaluate."
         )
-    targets = {
-        index: task.postprocess_fn(text, example=example, is_target=True)
-        for index, example in enumerate(examples)
-        if (text := text_of(task, example, "targets")) != UNLABELLED
-    }
+    warn_of_lost_text(task, split, map(_on_one_line, examples))
+    targets = {}
+    for index, example in enumerate(examples):
+        if (text := text_of(task, example, "targets")) != UNLABELLED:
+            with blamed(task, f"post-processing example {index + 1:,} of the {split} split"):
+                targets[index] = task.postprocess_fn(text, example=example, is_target=True)
     # WSC's target is the candidate, which a test split has too. What it lacks is the label.
     if all(_is_minus_one(examples[i].get("label")) and _is_minus_one(t) for i, t in targets.items()):
         targets = {}
@@ -114,6 +124,12 @@ def _read(task: seqio.Task, split: str, limit: int | None) -> TaskSplit:
             stacklevel=3,
         )
     return TaskSplit(task, split, metrics, examples, targets)
+
+
+def _on_one_line(example: Mapping[str, Any]) -> list[bytes]:
+    """Line breaks are a matter for training. Here, the paper's own tasks would be warned of."""
+    texts = (example.get(f"{name}_pretokenized") for name in ("inputs", "targets"))
+    return [text.replace(b"\n", b" ") for text in texts if isinstance(text, bytes)]
 
 
 def _is_minus_one(value: Any) -> bool:

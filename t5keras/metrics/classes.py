@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from t5keras.errors import InputError, suggest
-from t5keras.metrics.contract import Metric, check_paired, reports
+from t5keras.metrics.contract import Metric, check_numbers, check_paired, reports
 
 
 def _percent_equal(targets: Sequence[Any], predictions: Sequence[Any]) -> float:
@@ -43,7 +43,7 @@ def f1_score_with_invalid(targets: Sequence[int], predictions: Sequence[int]) ->
     """The F1 of class 1 against class 0. Any other prediction stands for the wrong one of the two."""
     from sklearn.metrics import f1_score
 
-    check_paired(targets, predictions)
+    check_numbers(targets, predictions)
     pairs = zip(targets, predictions, strict=True)
     binary = [prediction if prediction in (0, 1) else 1 - target for target, prediction in pairs]
     return {"f1": 100 * float(f1_score(targets, binary, zero_division=0))}
@@ -100,7 +100,9 @@ def sklearn_metrics_wrapper(
 
         if not hasattr(metrics, metric_str):
             raise InputError(f"sklearn.metrics has no {metric_str!r}.{suggest(metric_str, dir(metrics))}")
-        check_paired(targets, predictions)
+        labels = metric_fn_kwargs.get("labels")
+        by_index = labels is not None and not isinstance(labels[0], str)  # No text would be of any class.
+        (check_numbers if by_index else check_paired)(targets, predictions)
         value = getattr(metrics, metric_str)(targets, predictions, **metric_fn_kwargs)
         return {name: float(metric_post_process_fn(value) if metric_post_process_fn else value)}
 

@@ -50,3 +50,13 @@ def check_paired(targets: Sized, outputs: Sized) -> None:
             f"A metric got {len(targets):,} targets and {len(outputs):,} outputs. "
             "Give it one output for each target, and at least one."
         )
+
+
+def check_numbers(targets: Sequence[Any], outputs: Sized) -> None:
+    """`check_paired`, for a metric on numbers or on the indices of classes."""
+    check_paired(targets, outputs)
+    if isinstance(targets[0], str | bytes):
+        raise InputError(
+            f"This metric compares numbers, and the first target is the text {targets[0]!r:.60}. Give the "
+            "task a postprocess_fn: t5keras.postprocessors has string_label_to_class_id and string_to_float."
+        )

@@ -6,11 +6,11 @@ every average, and compare with no other checkpoint's score.
 
 from collections.abc import Sequence
 
-from t5keras.metrics.contract import check_paired, reports
+from t5keras.metrics.contract import check_numbers, reports
 
 
 def _both_vary(targets: Sequence[float], predictions: Sequence[float]) -> bool:
-    check_paired(targets, predictions)
+    check_numbers(targets, predictions)
     return len(set(targets)) > 1 and len(set(predictions)) > 1
 
 

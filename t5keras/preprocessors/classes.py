@@ -6,13 +6,14 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
+from t5keras.errors import InputError
 from t5keras.postprocessors import UNLABELLED
 from t5keras.text.template import Template
 
 
 @seqio.map_over_dataset
 def classify(example: Mapping[str, Any], template: str, labels: Sequence[str]) -> dict[str, Any]:
-    """Fills a template, and names the class at the index `label`. `idx` is kept, if there is one.
+    """Fills a template, and names the class that `label` gives by index or by name. Any `idx` is kept.
 
     With the template `sst2 sentence: {sentence}` and the labels `("negative", "positive")`,
     `{"sentence": "fun", "label": 1}` gives the inputs `sst2 sentence: fun` and the targets `positive`.
@@ -66,5 +67,17 @@ def indices(example: Mapping[str, Any]) -> dict[str, Any]:
     return {"idx": example["idx"]} if "idx" in example else {}
 
 
+@tf.autograph.experimental.do_not_convert
 def _name(label: tf.Tensor, names: Sequence[str]) -> tf.Tensor:
-    return tf.gather([UNLABELLED, *names], label + 1)
+    label, choices = tf.convert_to_tensor(label), [UNLABELLED, *names]
+    if label.dtype == tf.string:
+        is_known, shown = tf.reduce_any(tf.equal(label, choices)), "'" + label + "'"
+        wanted = f"one of {list(names)!r:.200}"
+    elif label.dtype.is_integer or label.dtype.is_bool:
+        label = tf.cast(label, tf.int64)
+        is_known, shown = (label >= -1) & (label < len(names)), tf.strings.as_string(label)
+        wanted = f"from 0 to {len(names) - 1}, or -1 if it is not known"
+    else:
+        raise InputError(f"The label is {label.dtype.name}. Give the index of a class, or its name.")
+    tf.raw_ops.Assert(condition=is_known, data=["a label is " + shown + f". It must be {wanted}."])
+    return label if label.dtype == tf.string else tf.gather(choices, tf.where(is_known, label + 1, 0))

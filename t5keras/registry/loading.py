@@ -72,6 +72,9 @@ def _import_file(given: str) -> None:
         raise InputError(f"{given} is not a file. Give the path of the .py file that registers the tasks.")
     if _is_imported(path):
         return
+    if name := _name_in_package(path):
+        _import_name(name)
+        return
     _search(path.parent)  # It may import its neighbours, as it could if it were run.
     name = _free_name(path)
     spec = importlib.util.spec_from_file_location(name, path)
@@ -83,6 +86,18 @@ def _import_file(given: str) -> None:
     except BaseException:
         del sys.modules[name]
         raise
+
+
+def _name_in_package(path: pathlib.Path) -> str | None:
+    """Returns `our_team.tasks` for a file in a package, which may import the rest of that package."""
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
+    parts = path.relative_to(root).with_suffix("").parts
+    if len(parts) == 1 or not all(part.isidentifier() for part in parts):
+        return None
+    _search(root)
+    spec = importlib.util.find_spec(parts[0])
+    is_found = spec and _is(spec.origin, root / parts[0] / "__init__.py")  # And not another of its name.
+    return ".".join(parts).removesuffix(".__init__") if is_found else None
 
 
 def _free_name(path: pathlib.Path) -> str:
@@ -118,7 +133,7 @@ def _blamed(what: str) -> Iterator[None]:
     """Turns a failure in someone's module into one message, with the line of theirs that caused it."""
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame for frame in frames if frame.name == "<module>"]
         place = f" at {lines[0].filename}, line {lines[0].lineno}" if lines else ""

@@ -22,7 +22,8 @@ def find(task: "str | Provider") -> Provider:
         return task
     if not isinstance(task, str):
         raise InputError(f"Expected a seqio task, a mixture or the name of one, not {task!r:.60}.")
-    if task not in _registered() and task not in task_names():
+    is_registered = task in seqio.TaskRegistry.names() or task in seqio.MixtureRegistry.names()
+    if not is_registered and task not in task_names():
         raise InputError(
             f"There is no task or mixture {task!r}.{_nearest(task)} `t5keras tasks` lists them. "
             "For your own, name the module that registers it with --import, or import it."

@@ -55,46 +55,28 @@ def make_mixture(
     sizes: Mapping[str, int] | None = None,
     limits: Mapping[str, int] | None = None,
 ) -> seqio.Mixture:
-    """Returns a mixture without registering it. Nothing is looked up or read until it is used.
-
-    ```python
-    make_mixture(
-        "recipe",
-        ["c4_v220_span_corruption", "wmt_t2t_ende_v003", "glue_rte_v002"],
-        rate=proportional(),
-        sizes={"c4_v220_span_corruption": 710_000},
-        limits={"wmt_t2t_ende_v003": 1_000_000},
-    )
-    ```
-
-    Args:
-        name: Names the mixture in messages.
-        tasks: Tasks, mixtures or their names, each alone or in a pair with a rate of its own.
-            A mixture is one member, as large as its tasks together, and keeps its own rates within.
-        rate: `equal()`, `proportional()` (the default), `temperature()`, a number, or a function of a task.
-        sizes: Members that count as so many examples, whatever they hold.
-        limits: Members that count as at most so many examples, in place of the rule's limit.
-    """
+    """Returns the mixture that `add_mixture` would register."""
     if isinstance(tasks, str) or not (tasks := list(tasks)):
         raise InputError(f"Mixture {name!r} needs a list of one or more tasks.")
     default = proportional() if rate is None else rate
     members = [_with_rate(name, member, default) for member in tasks]
     names = [_name(member) for member, _ in members]
+    places = {member: place for place, member in enumerate(names)}
     if repeated := [member for member, count in collections.Counter(names).items() if count > 1]:
         raise InputError(f"Mixture {name!r} lists {repeated[0]!r} twice. List it once, with a higher rate.")
     for field, values in ("size", sizes), ("limit", limits):
         for key, value in (values or {}).items():
-            if key not in names:
+            if key not in places:
                 raise InputError(
                     f"Mixture {name!r} has a {field} for {key!r}, which is no member.{suggest(key, names)}"
                 )
-            member, rule = members[names.index(key)]
+            member, rule = members[places[key]]
             if not isinstance(rule, Rate):
                 raise InputError(
                     f"Mixture {name!r} has a {field} for {key!r}, whose rate would ignore it. "
                     "Use proportional() or temperature()."
                 )
-            members[names.index(key)] = member, dataclasses.replace(rule, **{field: value})
+            members[places[key]] = member, dataclasses.replace(rule, **{field: value})
     return LazyMixture(name, members)
 
 

@@ -18,11 +18,12 @@ _PAPER_LENGTHS = {"inputs": 512, "targets": 512}
 
 
 def default_split(task: "str | Provider") -> str:
-    """Returns `validation`, else `test`, else `train`, else any other: the first whose data is there."""
+    """Returns a validation split, else `test`, else `train`, else any: the first whose data is there."""
     tasks = seqio.get_subtasks(find(task))
     declared = [split for task in tasks for split in splits_of(task)]
     errors = []
-    for split in dict.fromkeys(["validation", "test", "train", *declared]):
+    held_out = [split for split in declared if split.startswith(("validation", "dev"))]  # MNLI has two.
+    for split in dict.fromkeys(["validation", *held_out, "test", "train", *declared]):
         for task in tasks:
             if split in splits_of(task):
                 try:
@@ -122,9 +123,8 @@ def check_fields(task: seqio.Task, dataset: tf.data.Dataset) -> None:
 def _one_task(task: "str | Provider") -> seqio.Task:
     task = find(task)
     if isinstance(task, seqio.Mixture):
-        raise InputError(
-            f"{task.name!r} is a mixture. Name one of its tasks, such as {task.tasks[0].name!r}."
-        )
+        names = ", ".join(leaf.name for leaf in task.tasks)
+        raise InputError(f"{task.name!r} is a mixture. Name one of its tasks: {names:.1000}.")
     return task
 
 

@@ -36,6 +36,17 @@ def add_task(
         token_preprocessors: Steps on token ids, such as an objective. They run after the cache, before EOS.
         output_features: By default `DEFAULT_OUTPUT_FEATURES`.
     """
+    if not hasattr(source, "get_dataset"):
+        raise InputError(
+            f"The source of {name!r} is {source!r:.60}. Give a seqio.DataSource, such as "
+            "t5keras.sources.ReleaseSource or seqio.TextLineDataSource."
+        )
+    lists = {"preprocessors": preprocessors, "token_preprocessors": token_preprocessors}
+    for argument, functions in {**lists, "metric_fns": metric_fns}.items():
+        if callable(functions) or not all(map(callable, functions)):
+            raise InputError(
+                f"The {argument} of {name!r} must be a list of functions, not {functions!r:.60}."
+            )
     cache = [seqio.CacheDatasetPlaceholder()] if source.caching_permitted else []
     task = seqio.Task(
         name,
@@ -64,7 +75,26 @@ def add_mixture(
     sizes: Mapping[str, int] | None = None,
     limits: Mapping[str, int] | None = None,
 ) -> seqio.Mixture:
-    """Registers what `make_mixture` returns. Registering a name again replaces the mixture."""
+    """Registers a mixture, or replaces one. Nothing is looked up or read until it is used.
+
+    ```python
+    add_mixture(
+        "recipe",
+        ["c4_v220_span_corruption", "wmt_t2t_ende_v003", "glue_rte_v002"],
+        rate=proportional(),
+        sizes={"c4_v220_span_corruption": 710_000},
+        limits={"wmt_t2t_ende_v003": 1_000_000},
+    )
+    ```
+
+    Args:
+        name: The name in `seqio.MixtureRegistry`.
+        tasks: Tasks, mixtures or their names, each alone or in a pair with a rate of its own.
+            A mixture is one member, as large as its tasks together, and keeps its own rates within.
+        rate: `equal()`, `proportional()` (the default), `temperature()`, a number, or a function of a task.
+        sizes: Members that count as so many examples, whatever they hold.
+        limits: Members that count as at most so many examples, in place of the rule's limit.
+    """
     mixture = make_mixture(name, tasks, rate, sizes=sizes, limits=limits)
     _register(mixture, seqio.MixtureRegistry, seqio.TaskRegistry)
     return mixture

@@ -13,6 +13,7 @@ from t5keras.registry.reading import check_split, in_file_order, splits_of
 
 # A larger source is taken at its word, even if the task's steps drop or multiply examples.
 _MOST_TO_RECOUNT = 500_000
+_COUNTED_AT_ONCE = 1024
 
 # By source, which a task shares with its copies that are bound to a vocabulary.
 _counts: "weakref.WeakKeyDictionary[seqio.DataSource, dict[Any, int | None]]" = weakref.WeakKeyDictionary()
@@ -74,5 +75,6 @@ def _count(task: seqio.Task, split: str, stated: int | None, limit: int | None) 
             return int(stated)
     dataset = steps.run(on_text, dataset)
     dataset = dataset if limit is None else dataset.take(limit)
-    count = tf.autograph.experimental.do_not_convert(lambda total, _: total + 1)
-    return int(dataset.reduce(tf.constant(0, tf.int64), count))
+    # In batches: `Dataset.reduce` is one op, which Ctrl-C cannot end.
+    ones = dataset.map(tf.autograph.experimental.do_not_convert(lambda *_: True))
+    return sum(map(len, ones.batch(_COUNTED_AT_ONCE)))

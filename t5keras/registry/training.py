@@ -18,6 +18,7 @@ from t5keras.registry import features, steps
 from t5keras.registry.binding import get_task
 from t5keras.registry.faults import explained
 from t5keras.registry.lookup import Provider
+from t5keras.registry.lost_text import warn_of_lost_text
 from t5keras.registry.mixture import mixing_rates, tasks_with
 from t5keras.registry.reading import check_fields, in_file_order
 from t5keras.registry.sizes import is_cached
@@ -43,7 +44,7 @@ def training_examples(
 ) -> tf.data.Dataset:
     """Returns `{"inputs": ids, "targets": ids}`, as int32 vectors that are cut to length with EOS last.
 
-    One example of each task is read at once, so that wrong data or features fail here. seqio's offline
+    The start of each task is read at once, so that wrong data or features fail here. seqio's offline
     cache is used where it holds the task. The iterator can be saved, with `ExternalStatePolicy.IGNORE`,
     unless a source is a Python generator.
 
@@ -98,6 +99,11 @@ class _Reader:
                 f"Task {task.name!r} gives no examples for its split {self.split!r}{part}. "
                 "Check that its files hold enough, and that its steps keep some."
             )
+        on_text, on_tokens = steps.divide(task)
+        if steps.only_tokenize(on_tokens) and not is_cached(task, self.split):
+            sample = steps.run(on_text, in_file_order(task, self.split)).take(_SAMPLE_SIZE)
+            texts = (map(example.get, features.NAMES) for example in sample.as_numpy_iterator())
+            warn_of_lost_text(task, self.split, texts)
 
     def read(self, task: seqio.Task, repeat: bool, buffer_bytes: int | None) -> tf.data.Dataset:
         cached = is_cached(task, self.split)

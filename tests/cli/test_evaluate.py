@@ -86,6 +86,30 @@ def test_a_mixtures_predictions_name_their_task(evaluate, model, tmp_path):
     assert model.calls[0][1]["num_beams"] == 4
 
 
+def test_a_table_of_predictions_has_the_columns_of_every_task_and_no_formula(evaluate, model, tmp_path):
+    model.answers, model.scores = {"sky:": "=1+1"}, {"blue": -1.5}
+    scored = task("a", PAIRS[:1], metric_fns=[lambda targets, scores: {"mean": scores.mean()}])
+    with registered(scored, task("b", PAIRS[:1], metric_fns=[metrics.accuracy]), mixture="both"):
+        assert evaluate("--task", "both", "--predictions", "p.tsv")[0] == 0
+    assert [line.split("\t") for line in (tmp_path / "p.tsv").read_text().splitlines()] == [
+        ["task", "inputs", "targets", "prediction", "log_likelihood"],
+        ["a", "sky:", "blue", "", "-1.5"],
+        ["b", "sky:", "blue", "'=1+1", ""],
+    ]
+
+
+def test_ctrl_c_keeps_the_scores_of_the_finished_tasks(evaluate, tmp_path):
+    def interrupt(targets, predictions):
+        raise KeyboardInterrupt
+
+    with registered(
+        task("a", metric_fns=[metrics.accuracy]), task("b", metric_fns=[interrupt]), mixture="ab"
+    ):
+        status, out, err = evaluate("--task", "ab", "--json", "--predictions", "p.jsonl")
+    assert (status, out, list(tmp_path.glob("*p.jsonl*"))) == (130, "", [])
+    assert ["a", "validation", "4", "accuracy", "75.00"] in [line.split() for line in err.splitlines()]
+
+
 def test_a_test_split_gives_a_submission_and_no_score(evaluate, model, tmp_path):
     (tmp_path / "data/glue/RTE").mkdir(parents=True)
     (tmp_path / "data/glue/RTE/test.tsv").write_text("index\tsentence1\tsentence2\n0\tYes.\tNo.\n")
@@ -96,6 +120,7 @@ def test_a_test_split_gives_a_submission_and_no_score(evaluate, model, tmp_path)
     assert (tmp_path / "upload/RTE.tsv").read_text() == "index\tprediction\n0\tnot_entailment\n"
     assert "glue_cola_v002 is left out" in err
     assert "A whole submission also needs glue_cola_v002" in err
+    assert "no validation data here, so its test split" in evaluate(*words[:-2], "--json")[2]
 
 
 def test_a_whole_benchmark_gets_its_average_and_its_files(evaluate, model, shared, tmp_path):

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from t5keras import T5, DataWarning, InputError, metrics
-from t5keras.evaluation.callback import TaskEvaluation
+from t5keras import T5, DataWarning, InputError, TaskEvaluation, metrics
 from tests import tiny
 from tests.evaluation.stand_ins import PAIRS, Scripted, task
 
@@ -62,9 +61,18 @@ def test_a_resumed_run_keeps_its_best_until_it_is_beaten(tmp_path):
     with pytest.warns(DataWarning, match="The scores do not compare"):
         attached(Scripted(), colours(), tmp_path, limit=2).evaluate(4)
     assert kept(tmp_path) == (4, 0)
-    (tmp_path / "best/colours/best.json").write_text("{")
-    with pytest.raises(InputError, match=r"best\.json is damaged"):
-        attached(Scripted(), colours(), tmp_path)
+    for text, cause in ("{", "Expecting"), ('{"format_version": 2}', "it has format version 2"):
+        (tmp_path / "best/colours/best.json").write_text(text)
+        with pytest.raises(InputError, match=rf"best\.json cannot be read: {cause}"):
+            attached(Scripted(), colours(), tmp_path)
+
+
+def test_the_examples_are_read_again_for_another_vocabulary():
+    callback = attached(model := Scripted({"{sky}": "blue"}), colours(pairs=[("{sky}", "blue")]))
+    assert callback.evaluate(1)["colours/accuracy"] == 0
+    model.tokenizer = model.tokenizer.with_tokens(["{", "}"])
+    callback.set_model(model)
+    assert callback.evaluate(2)["colours/accuracy"] == 100
 
 
 def test_the_best_can_follow_another_score_and_need_not_be_saved(tmp_path):

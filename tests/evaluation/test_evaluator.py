@@ -5,7 +5,8 @@ import pytest
 import seqio
 
 from t5keras import DataWarning, InputError, metrics, postprocessors
-from t5keras.evaluation.evaluator import evaluate_task, evaluate_texts
+from t5keras.evaluation import evaluate_task, evaluate_texts
+from t5keras.evaluation.results import Prediction
 from tests import tiny
 from tests.evaluation.stand_ins import PAIRS, Scripted, registered, task
 
@@ -15,7 +16,7 @@ def test_a_task_is_scored_by_its_own_postprocessor_and_metrics():
     model = Scripted({"sky:": "BLUE", "grass:": "green", "coal:": "black"})
     result = evaluate_task(model, colours, limit=3, num_beams=2)["colours"]
     assert (result.metrics, result.split) == ({"accuracy": pytest.approx(200 / 3)}, "validation")
-    assert result.examples[0].row() == {"inputs": "sky:", "targets": "blue", "prediction": "BLUE"}
+    assert result.examples[0] == Prediction("sky:", "blue", "BLUE", answer="blue")
     assert [example.answer for example in result.examples] == ["blue", "green", "no idea"]
     assert model.calls[0][1]["num_beams"] == 2
 
@@ -58,13 +59,13 @@ def test_rank_classification_scores_the_choices_and_generates_nothing():
     model = Scripted(scores={"blue": -1, "red": -2, "green": -3, "white": -4})
     result = evaluate_task(model, ranked)["colours"]
     assert (result.metrics, model.calls) == ({"accuracy": 50}, [])
-    assert result.examples[1].row() == {"inputs": "sky:", "targets": "red", "log_likelihood": -2}
+    assert result.examples[1] == Prediction("sky:", "red", None, log_likelihood=-2)
 
 
 def test_metric_objects_auxiliary_values_and_seqios_value_types_work():
     def confidence(targets, predictions, aux_values):
         mean = seqio.metrics.Scalar(aux_values["scores"].mean())
-        return {"confidence": mean, "sample": seqio.metrics.Text(predictions[0])}
+        return {"confidence": mean, "sample": seqio.metrics.Text(predictions[0]), "text": "1", "list": [1]}
 
     objects = [seqio.metrics.LegacyMetric.empty(metrics.accuracy, None)]
     model = Scripted({"sky:": "blue"}, scores={"blue": -1, "no idea": -5})
@@ -88,11 +89,28 @@ def test_falling_back_on_the_training_split_is_not_silent():
 
 @pytest.mark.parametrize(
     ("metric_fns", "message"),
-    [([metrics.accuracy] * 2, "Two metrics of colours report 'accuracy'"), ([lambda y, p: {}], "Rename")],
+    [
+        ([metrics.accuracy] * 2, "Two metrics of colours report 'accuracy'"),
+        ([lambda y, p: {}], "Rename"),
+        ([lambda targets, predictions: 0.5], "Task 'colours', metric <lambda>: it gives 0.5.*a dict"),
+        ([lambda targets, predictions: 1 / 0], r"ZeroDivisionError.* \(in .*test_evaluator.py, line \d+\)$"),
+    ],
 )
 def test_faulty_metrics_are_named(metric_fns, message):
     with pytest.raises(InputError, match=message):
         evaluate_task(Scripted(), task(metric_fns=metric_fns))
+
+
+def test_a_target_outside_the_labels_is_named_before_the_model_is_used():
+    labels = functools.partial(postprocessors.string_label_to_class_id, label_classes=["blue", "Green"])
+    with pytest.raises(InputError, match="example 2 of the validation split: The target 'green' is not"):
+        evaluate_task(model := Scripted(), task(metric_fns=[metrics.accuracy], postprocess_fn=labels))
+    assert model.calls == []
+
+
+def test_text_that_is_not_utf8_is_not_lost_silently():
+    with pytest.warns(DataWarning, match="example 2 is not UTF-8"):
+        evaluate_task(Scripted(), task(pairs=[(b"tea:", b"green"), (b"caf\xe9:", b"black")]))
 
 
 def test_the_template_applies_to_texts_and_not_to_tasks(monkeypatch):
@@ -107,7 +125,7 @@ def test_the_template_applies_to_texts_and_not_to_tasks(monkeypatch):
     evaluate_task(model, task(), limit=1)
     result = evaluate_texts(model, ["sky", "snow"], ["blue", "white"], ["exact_match", "macro_f1"])
     assert seen == ["sky:", "colour of sky", "colour of snow"]
-    assert result.examples[1].row() == {"inputs": "colour of snow", "targets": "white", "prediction": "blue"}
+    assert result.examples[1] == Prediction("colour of snow", "white", "blue")
     assert result.metrics == pytest.approx({"exact_match": 50, "macro_f1": 100 / 3})
     assert result.score == pytest.approx((50 + 100 / 3) / 2)
 

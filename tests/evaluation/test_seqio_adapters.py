@@ -2,7 +2,7 @@ import pytest
 import seqio
 
 from t5keras import InputError
-from t5keras.evaluation.seqio_adapters import predict_fn, predict_with_aux_fn, score_fn
+from t5keras.evaluation import predict_fn, predict_with_aux_fn, score_fn
 from tests import tiny
 from tests.evaluation.stand_ins import Scripted, registered, task
 

@@ -64,3 +64,8 @@ def test_multirc_nests_answers_in_questions_in_passages(tmp_path):
 def test_other_tasks_have_no_file(tmp_path):
     with pytest.raises(InputError, match="no file for squad_v010_allanswers"):
         write(tmp_path, "squad_v010_allanswers", ["a"])
+
+
+def test_examples_that_share_an_index_are_not_dropped_silently(tmp_path):
+    with pytest.warns(DataWarning, match=r"CB.jsonl: 1 example\(s\) share their idx"):
+        write(tmp_path, "super_glue_cb_v102", [0, 1], [{"idx": 3}] * 2)

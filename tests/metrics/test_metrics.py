@@ -168,7 +168,15 @@ def test_names_are_known_without_running_a_metric():
 
 def test_importing_the_metrics_imports_no_heavy_library():
     code = (
-        "import sys, t5keras.postprocessors, t5keras.evaluation.text_metrics;"
+        "import sys, t5keras.postprocessors, t5keras.metrics;"
         "print({'tensorflow', 'sklearn', 'scipy', 'sacrebleu', 'rouge_score', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "metric", [metrics.f1_score_with_invalid, metrics.mean_multiclass_f1(2), metrics.pearson_corrcoef]
+)
+def test_a_metric_on_numbers_that_gets_text_asks_for_a_postprocessor(metric):
+    with pytest.raises(InputError, match="Give the task a postprocess_fn"):
+        metric(["yes", "no"], ["yes", "no"])

@@ -17,6 +17,12 @@ def test_glue_sorts_the_fields_and_keeps_the_index():
     assert result == [{"inputs": b"cb hypothesis: H premise: P", "targets": b"yes", "idx": 7}]
 
 
+def test_a_class_is_given_by_its_index_its_truth_or_its_name():
+    options = {"template": "{text}", "labels": ["no", "yes"]}
+    for label in 1, True, "yes":
+        assert run(preprocessors.classify, {"text": "T", "label": label}, **options)[0]["targets"] == b"yes"
+
+
 def test_multirc_keeps_the_indices_that_group_its_answers():
     example = {"text": "T", "label": 0, "idx": {"paragraph": 1, "question": 2, "answer": 3}}
     (result,) = run(preprocessors.glue, example, benchmark_name="multirc", label_names=["False", "True"])

@@ -23,7 +23,7 @@ def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("t5keras.registry.loading._started_entry_points", set())
     yield
-    for name in ("team_module", "team_neighbour", "json_"):
+    for name in [name for name in sys.modules if name.startswith(("team_", "json_"))]:
         sys.modules.pop(name, None)
 
 
@@ -54,6 +54,27 @@ def test_a_file_finds_its_neighbours_and_hides_no_other_module(tmp_path):
     assert hasattr(sys.modules["json"], "dumps")
 
 
+def test_a_file_in_a_package_may_import_the_rest_of_it(tmp_path):
+    (package := tmp_path / "src/team_package").mkdir(parents=True)
+    for name, code in {"__init__": "", "shared": MODULE, "tasks": "from . import shared"}.items():
+        (package / f"{name}.py").write_text(code)
+    load_tasks([package / "tasks.py", "team_package.shared"])
+    assert "team_task" in task_names()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"source": "tickets.csv"}, "Give a seqio.DataSource"),
+        ({"metric_fns": ["accuracy"]}, "list of functions"),
+    ],
+)
+def test_a_task_made_of_the_wrong_things_is_refused_at_once(options, words):
+    source = seqio.TextLineDataSource({"train": "x"})
+    with pytest.raises(InputError, match=words):
+        registry.add_task("one", **{"source": source, "preprocessors": [], **options})
+
+
 @pytest.mark.parametrize("target", ["team_module", "team_module:register"])
 def test_an_entry_point_is_found_without_being_named(tmp_path, target):
     function = "def register():\n" + "".join(f"    {line}\n" for line in MODULE.splitlines())
@@ -79,6 +100,7 @@ def test_a_broken_entry_point_is_named_every_time(tmp_path):
         ("team_module", "\nimport team_absent", "team_module.py, line 2: .*No module named 'team_absent'"),
         ("team_module.py", "x = 1\ny = 1 / 0", "team_module.py, line 2: ZeroDivisionError"),
         ("team_module.py", "x = (", "SyntaxError: .*line 1"),
+        ("team_module.py", "raise SystemExit(0)", "line 1: SystemExit"),
         ("team_module.py", MODULE * 2, "line 6: .*team_task. That name is taken"),
     ],
 )

@@ -28,7 +28,8 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sys.path.insert(0, str(tmp_path))
     yield tmp_path
-    sys.modules.pop("our_tasks", None)
+    for name in ("our_tasks", "reviews"):
+        sys.modules.pop(name, None)
     t5keras.set_data_dir(None)
 
 
@@ -53,8 +54,12 @@ def test_the_walk_through_runs_as_it_is_written(folder, monkeypatch, capsys):
     assert names["ranked"] == names["scores"]["tickets_ranked"] == {"accuracy": accuracy}
 
     capsys.readouterr()
-    preview, evaluate = (shlex.split(line)[1:] for line in blocks("sh")[0].splitlines()[:2])
+    (folder / "data/reviews").mkdir()
+    (folder / "data/reviews/dev.tsv").write_text(blocks("tsv")[0])
+    preview, evaluate = (shlex.split(line)[1:] for line in blocks("sh")[0].splitlines())
     assert main(preview) == 0
-    assert json.loads(capsys.readouterr().out.splitlines()[0]) == names["first"]
+    shown = json.loads(capsys.readouterr().out.splitlines()[0])
+    assert shown == {"inputs": "sst2 sentence: A warm and funny film.", "targets": "positive"}
+    monkeypatch.setattr(model, "generate_ids", lambda rows, **_: [model.tokenizer.encode("negative")] * 2)
     assert main([*evaluate, "--json"]) == 0
-    assert json.loads(capsys.readouterr().out) == {"tickets_ranked": {"accuracy": accuracy}}
+    assert json.loads(capsys.readouterr().out) == {"reviews": {"accuracy": 50}}

@@ -46,6 +46,11 @@ def test_the_default_split_is_the_first_that_is_really_there(tmp_path):
         assert default_split(task) == split
 
 
+@pytest.mark.parametrize("split", ["validation_matched", "dev"])
+def test_a_validation_split_of_another_name_comes_before_the_training_split(id_task, split):
+    assert default_split(id_task("one", 1, splits=["train", "test", split])) == split
+
+
 def test_an_unknown_split_names_the_known_ones(text_task):
     text_task("one", ["a"])
     with pytest.raises(InputError, match=r"no split 'trian'. Did you mean 'train'\? It has: train"):

@@ -4,7 +4,7 @@ import pytest
 import seqio
 import tensorflow as tf
 
-from t5keras import InputError, registry
+from t5keras import DataWarning, InputError, registry
 from t5keras.registry import training
 from t5keras.registry.mixture import make_mixture
 
@@ -97,8 +97,10 @@ def test_a_saved_iterator_goes_on_exactly(text_task, stream, letters, tmp_path):
         (
             ["a"],
             lambda line: {"targets": {"text": line}["txet"]},
-            "Task 'one'.*asks for the field 'txet'",
+            r"Task 'one'.*asks for the field 'txet'.*\(in \S*test_training.py, line \d+\)$",
         ),
+        (["a"], lambda line: {"targets": line.lower()}, "calls 'lower' on a tensor"),
+        (["a"], lambda line: line, "the steps give no dict"),
         (["a"], lambda line: {"targets": tf.io.decode_csv(line, ["", ""])[1]}, "Task 'one'.*Expect 2 fields"),
     ],
 )
@@ -113,6 +115,16 @@ def test_a_task_that_does_not_tokenize_is_told_to(text_task, stream):
     task = text_task("one", ["a"])
     with pytest.raises(InputError, match=r"as text, not as token ids. Add seqio.preprocessors.tokenize"):
         stream(task.replace(preprocessors=task.preprocessors[:1]))
+
+
+def test_a_step_on_one_example_is_told_of_its_decorator(text_task, stream):
+    with pytest.raises(InputError, match=r"Put @seqio\.map_over_dataset above"):
+        stream(text_task("one", ["a"], preprocessors=[lambda example: {"targets": example["text"]}]))
+
+
+def test_characters_that_a_task_loses_are_named(text_task, stream, letters):
+    with pytest.warns(DataWarning, match="become <unk>: '{', '}'"):
+        stream(registry.get_task(text_task("one", ["a", "{b}"]), letters.with_tokens(["#"])))
 
 
 def test_a_missing_file_is_named(text_task, stream):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import seqio
+import tensorflow as tf
 
 import t5keras.tasks
 from t5keras import InputError, registry, sources
@@ -85,6 +86,18 @@ def test_a_team_declares_a_classification_on_its_own_files(render):
 def test_a_faulty_declaration_is_refused_at_once(template, labels, message):
     with pytest.raises(InputError, match=message):
         register_classification("faulty", source=sources.glue("cola"), template=template, labels=labels)
+
+
+@pytest.mark.parametrize(
+    ("label", "message"),
+    [(2, "a label is 2. It must be from 0 to 1"), ("Bad", r"a label is 'Bad'. It must be one of \['bad'")],
+)
+def test_a_label_outside_the_classes_is_named(render, label, message):
+    spec = {"text": tf.TensorSpec([], tf.string), "label": tf.TensorSpec([], tf.constant(label).dtype)}
+    source = sources.ReleaseSource(None, {"train": "a.jsonl"}, sources.JsonLines(spec))
+    task = register_classification("reviews", source=source, template="{text}", labels=("bad", "good"))
+    with pytest.raises(InputError, match=f"^Task 'reviews', split 'train': {message}"):
+        render(task, "train", "a.jsonl", {"text": "Fun", "label": label})
 
 
 def test_an_unknown_language_asks_for_a_prefix():
