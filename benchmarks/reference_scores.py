@@ -26,7 +26,7 @@ def main() -> int:
     parser.add_argument("--only", default="", metavar="TEXT", help="only the tasks whose name has this")
     args = parser.parse_args()
 
-    from t5keras.evaluation.evaluator import evaluate_task
+    from t5keras.evaluation import evaluate_task
 
     warnings.simplefilter("ignore", t5keras.DataWarning)  # The reference cuts at the same lengths.
     t5keras.set_data_dir(args.data_dir)
