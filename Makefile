@@ -6,9 +6,10 @@ CONSTRAINTS ?=
 BIN := $(VENV)/bin
 PINS := $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
 # Byte-compiling halves the time that TensorFlow takes to import.
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode $(PINS)
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode $(PINS) \
+  $(if $(CONSTRAINTS),--build-constraint $(CONSTRAINTS))
 
-.PHONY: demo install test lint
+.PHONY: demo install test lint matrix
 
 demo: install
 	$(BIN)/t5keras finetune --model t5-small --model-dir runs/tickets --overwrite \
@@ -27,8 +28,12 @@ lint: $(VENV)/.installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Installs the last commit with the oldest and the newest dependencies, and runs each part once.
+matrix: | $(BIN)/uv
+	PATH="$(abspath $(BIN)):$$PATH" tests/install/matrix.sh $(ROWS)
+
 $(BIN)/uv:
-	@$(PYTHON) -c 'import sys; (3, 10) <= sys.version_info < (3, 14) or sys.exit("Needs Python 3.10 to 3.13. Name one, as in: make demo PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("Needs Python 3.11 to 3.13. Name one, as in: make demo PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet $(PINS) uv
 

@@ -12,8 +12,8 @@ FOLDERS = {"t5keras": "t5keras", "t5keras.tasks": "tasks", "t5keras.configs": "c
 
 EXTRAS = {
     "c4": ["apache-beam>=2.78,<3"],
-    "parquet": ["pyarrow>=15"],
-    "plot": ["matplotlib>=3.7"],
+    "parquet": ["pyarrow>=16"],
+    "plot": ["matplotlib>=3.8.4"],
     "xlsx": ["openpyxl>=3.1"],
 }
 EXTRAS["benchmarks"] = ["ctranslate2>=4.9,<5", "torch>=2.13", "transformers>=5.27,<6"]
@@ -42,7 +42,7 @@ setup(
     long_description_content_type="text/markdown",
     license_expression="Apache-2.0",
     license_files=["LICENSE"],
-    python_requires=">=3.10",
+    python_requires=">=3.11",
     package_dir=FOLDERS,
     packages=sorted(
         {
@@ -54,19 +54,21 @@ setup(
     install_requires=[
         "ai-edge-litert>=2.3,<3",
         "filelock>=3.12",
-        "flatbuffers>=24",
+        "flatbuffers>=24.3.25",
         "huggingface_hub>=1.0,<3",
         "keras>=3.16,<4",
         # t5keras/c4/language.py overrides private methods of its detector.
         "langdetect==1.0.9",
         "mesh-tensorflow==0.1.21",
-        "numpy>=1.26",
-        "protobuf>=5.28",
+        # Keras 3.16 cannot turn a variable into an array of NumPy 1.
+        "numpy>=2",
+        # tensorflow-metadata 1.21 needs it without saying so.
+        "protobuf>=6.31.1",
         "pyyaml>=6",
         "rouge-score>=0.1.2",
         "sacrebleu>=2.4,<3",
-        "scikit-learn>=1.4",
-        "scipy>=1.11",
+        "scikit-learn>=1.4.2",
+        "scipy>=1.13",
         # 0.2.2 splits ties unlike the copy inside TF Text 2.22, and 0.2.3 needs protobuf 7 without saying so.
         "sentencepiece==0.2.1",
         "seqio>=0.0.20,<0.1",
@@ -80,7 +82,8 @@ setup(
     extras_require=EXTRAS,
     entry_points={"console_scripts": ["t5keras = t5keras.cli.main:main"]},
     classifiers=[
-        *(f"Programming Language :: Python :: 3.{minor}" for minor in range(10, 14)),
+        "Operating System :: POSIX :: Linux",
+        *(f"Programming Language :: Python :: 3.{minor}" for minor in range(11, 14)),
         "Topic :: Scientific/Engineering :: Artificial Intelligence",
         "Typing :: Typed",
     ],
