@@ -51,6 +51,8 @@ def parse_section(cls: Any, values: Any, prefix: str) -> Any:
 
 
 def _hint(name: str, known: list[str], prefix: str) -> str:
+    if "\xa0" in name:
+        return " It has a no-break space, as web pages have. Retype the spaces."
     for section in dataclasses.fields(Experiment):
         if name in getattr(section.type, "__dataclass_fields__", ()) and f"{section.name}." != prefix:
             return f" Did you mean '{section.name}.{name}'?"

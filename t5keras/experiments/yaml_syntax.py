@@ -20,9 +20,11 @@ _NUMBERS = {
     "int": r"[0-9][0-9_]*",
     "float": r"([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?|\.(inf|Inf|INF)",
 }
+_PASTED_SPACE = re.compile(r"^[ -]*(\w+:)?\xa0", re.MULTILINE)
 # What to do, by a part of PyYAML's complaint.
 _REMEDIES = {
     r"'\t'": "Indent with spaces, not tabs.",
+    "'`'": "Remove the marks of a Markdown code block.",
     "escape": "Put a text with backslashes, such as a Windows path, in single quotes.",
     "another document": "Remove the --- or what follows it.",
     "alias": "A text that starts with * needs quotes.",
@@ -48,6 +50,9 @@ def load_yaml(text: str, where: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
+        if not error.note and (pasted := _PASTED_SPACE.search(text)):
+            place = _place(where, text, pasted.start())
+            raise InputError(f"{place}: a no-break space, as web pages have. Retype the spaces.") from None
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = error.note or next(
             advice for part, advice in _REMEDIES.items() if part in str(error.problem)
@@ -55,15 +60,15 @@ def load_yaml(text: str, where: str) -> Any:
         problem = str(error.problem).removeprefix("but ")
         raise InputError(f"{where}{line}: {problem:.200}. {remedy}") from None
     except yaml.reader.ReaderError as error:
-        number = text.count("\n", 0, error.position) + 1
-        raise InputError(
-            f"{where}, line {number}: the control character U+{error.character:04X}. Remove it."
-        ) from None
-    except (
-        ValueError,
-        OverflowError,
-    ) as error:  # A number of thousands of digits, or an escape past Unicode.
+        place = _place(where, text, error.position)
+        raise InputError(f"{place}: the control character U+{error.character:04X}. Remove it.") from None
+    except (ValueError, OverflowError) as error:  # Thousands of digits, or an escape past Unicode.
         raise InputError(f"{where} is not valid YAML: {str(error).partition(':')[0]}.") from None
+
+
+def _place(where: str, text: str, position: int) -> str:
+    number = text.count("\n", 0, position) + 1
+    return f"{where}, line {number}"
 
 
 def dump_yaml(values: Any) -> bytes:

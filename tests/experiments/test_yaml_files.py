@@ -50,6 +50,7 @@ def test_a_file_extends_another_and_set_has_the_last_word(load, tmp_path):
     [
         (SIMPLE + "trainer: {stepz: 1}", [], "trainer.stepz is no key. Did you mean 'steps'"),
         (SIMPLE + "trainer: {batch_size: 1}", [], "Did you mean 'data.batch_size'"),
+        (SIMPLE + "trainer:\n\xa0\xa0steps: 1", [], "no-break space"),
         (SIMPLE, ["model.d_modle=8"], "Did you mean 'd_model'"),
         (SIMPLE, ["trainer.steps=many"], "trainer.steps must be a whole number, at least 1, not 'many'"),
         (SIMPLE, ["trainer.steps=true"], "trainer.steps must be a whole number"),

@@ -54,6 +54,8 @@ FAULTS = {
     "indentation": ("a:\n    b: 1\n  c: 2", "line 3: .* Indent the keys"),
     "windows path": ('a: "C:\\data"', "Windows path, in single quotes"),
     "colon": ("a: summarize: b", "line 1: .* needs quotes"),
+    "pasted space": ("a:\n  b:\xa01\n  c: 2", "line 2: a no-break space"),
+    "code block": ("```yaml\na: 1\n```", "line 1: .* Markdown"),
     "two documents": ("a: 1\n---\nb: 2", "line 2: found another document"),
     "control character": ("a: 1\n\x1a", r"line 2: the control character U\+001A"),
     "long number": ("a: " + "9" * 5000, "not valid YAML"),

@@ -63,6 +63,15 @@ def test_a_csv_is_read_back_whatever_its_habits(
     assert read(folder / "a.csv")[0] == rows
 
 
+@settings(max_examples=150)
+@given(st.lists(TEXTS | st.just(""), min_size=1, max_size=8))
+def test_a_single_column_is_read_back_with_its_empty_inputs(folder, texts):
+    text = io.StringIO()
+    csv.writer(text).writerows([cell] for cell in ["text", *texts])
+    (folder / "a.csv").write_bytes(text.getvalue().encode())
+    assert [example.input for example in read_examples(folder / "a.csv", require_targets=False)] == texts
+
+
 BARE = st.text(st.sampled_from('ab ,;"'), min_size=1).filter(str.strip)
 
 
