@@ -70,6 +70,8 @@ class Runner:
                 result = pipeline.run()
                 state = result.wait_until_finish()
         except Exception as error:
+            if isinstance(error.__context__, KeyboardInterrupt):  # Beam 2.78 makes a RuntimeError of it.
+                raise KeyboardInterrupt from None
             if ours := re.search(r"A worker failed: [^{\n]*? to go on\.", str(error)):
                 raise InputError(ours[0]) from error
             raise
