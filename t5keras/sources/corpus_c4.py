@@ -25,13 +25,13 @@ class C4(seqio.DataSource):
 
     def __init__(self, tfds_name: str = "c4/en:3.1.0") -> None:
         super().__init__(splits=SHARD_NAMES)
-        self.tfds_name = tfds_name
+        self._tfds_name = tfds_name
         files = {split: f"{_FOLDER}/{name}" for split, name in SHARD_NAMES.items()}
         self._tfds = ReleaseSource(tfds_name, files, JsonLines({"text": tf.TensorSpec([], tf.string)}))
         self._opened: tuple[list[str], Corpus] | None = None
 
     def __repr__(self) -> str:
-        return f"C4({self.tfds_name!r})"
+        return f"C4({self._tfds_name!r})"
 
     @property
     def supports_arbitrary_sharding(self) -> bool:
@@ -65,7 +65,7 @@ class C4(seqio.DataSource):
             raise MissingDataError(
                 f"C4 needs {os.path.join(folder, SHARD_NAMES['train'])}, with a `text` in each line. "
                 f"Build them with `t5keras c4 WET... --output {folder}`, or leave out --data-dir to read "
-                f"{self.tfds_name} from TFDS."
+                f"{self._tfds_name} from TFDS."
             )
         paths = [os.path.join(folder, name) for name in (*train, *validation)]
         if self._opened is None or self._opened[0] != paths:

@@ -37,13 +37,13 @@ class ReleaseSource(seqio.DataSource):
         self, tfds_name: str | None, files: Mapping[str, str | Sequence[str]], file_format: FileFormat
     ) -> None:
         super().__init__(splits=files)
-        self.tfds_name = tfds_name
-        self.files = {split: (f,) if isinstance(f, str) else tuple(f) for split, f in files.items()}
-        self.file_format = file_format
+        self._tfds_name = tfds_name
+        self._files = {split: (f,) if isinstance(f, str) else tuple(f) for split, f in files.items()}
+        self._file_format = file_format
         self._scans: dict[str, tuple[object, Contents]] = {}
 
     def __repr__(self) -> str:
-        return f"ReleaseSource({self.tfds_name!r}, splits={self.splits})"
+        return f"ReleaseSource({self._tfds_name!r}, splits={self.splits})"
 
     @property
     def supports_arbitrary_sharding(self) -> bool:
@@ -52,7 +52,7 @@ class ReleaseSource(seqio.DataSource):
     def only(self, *splits: str) -> "ReleaseSource":
         """Returns the source with just these splits."""
         return ReleaseSource(
-            self.tfds_name, {split: self._names(split) for split in splits}, self.file_format
+            self._tfds_name, {split: self._names(split) for split in splits}, self._file_format
         )
 
     def list_shards(self, split: str) -> Sequence[str]:
@@ -86,12 +86,12 @@ class ReleaseSource(seqio.DataSource):
         )
 
     def _names(self, split: str) -> tuple[str, ...]:
-        if split not in self.files:
+        if split not in self._files:
             raise InputError(
-                f"{self.tfds_name or 'The source'} has no split {split!r} here.{suggest(split, self.files)} "
-                f"There are: {', '.join(self.files)}."
+                f"{self._tfds_name or 'The source'} has no split {split!r} here."
+                f"{suggest(split, self._files)} There are: {', '.join(self._files)}."
             )
-        return self.files[split]
+        return self._files[split]
 
     def _paths(self, split: str) -> list[str]:
         folder = get_data_dir() or ""
@@ -99,7 +99,7 @@ class ReleaseSource(seqio.DataSource):
         found = {path: next(filter(storage.is_file, (path, f"{path}.gz")), "") for path in wanted}
         if missing := [path for path in wanted if not found[path]]:
             lack = "" if storage.is_folder(folder or ".") else f"There is no folder {folder}. "
-            instead = f", or leave it out to read {self.tfds_name} from TFDS" if self.tfds_name else ""
+            instead = f", or leave it out to read {self._tfds_name} from TFDS" if self._tfds_name else ""
             raise MissingDataError(
                 f"{lack}The {split} split needs {' and '.join(missing)}, plain or with .gz added. "
                 f"Put the release files there, or give another --data-dir{instead}."
@@ -110,7 +110,7 @@ class ReleaseSource(seqio.DataSource):
         paths = self._paths(split)
         stamp = [(p, storage.size(p), storage.is_remote(p) or os.stat(p).st_mtime_ns) for p in paths]
         if split not in self._scans or self._scans[split][0] != stamp:
-            contents = self.file_format.scan(paths, needs_labels=not split.startswith("test"))
+            contents = self._file_format.scan(paths, needs_labels=not split.startswith("test"))
             if not contents.count:
                 raise InputError(f"{paths[0]}: no examples. Copy or download the file again.")
             self._scans[split] = (stamp, contents)
@@ -121,18 +121,18 @@ class ReleaseSource(seqio.DataSource):
             "--data-dir (in Python, t5keras.set_data_dir) a folder that holds "
             f"{' and '.join(self._names(split))}"
         )
-        if self.tfds_name is None:
+        if self._tfds_name is None:
             raise MissingDataError(f"The {split} split is read from files. Give {remedy}.")
-        folder = seqio.utils.LazyTfdsLoader(self.tfds_name).data_dir  # From `set_tfds_data_dir_override`.
+        folder = seqio.utils.LazyTfdsLoader(self._tfds_name).data_dir  # From `set_tfds_data_dir_override`.
         try:
             # `tfds.builder` would import the code that generates the data set, and that may go online.
-            builder = tfds.core.read_only_builder.builder_from_files(self.tfds_name, data_dir=folder)
+            builder = tfds.core.read_only_builder.builder_from_files(self._tfds_name, data_dir=folder)
         except tfds.core.DatasetNotFoundError:
             builder = None
         if builder is None or split not in builder.info.splits:
             folders = ", ".join(map(str, tfds.core.utils.file_utils.list_data_dirs(folder)))
             raise MissingDataError(
-                f"TFDS has no prepared {split} split of {self.tfds_name} in {folders}. Give {remedy}. "
-                f"Or set TFDS_DATA_DIR, or download the data set with: tfds build {self.tfds_name}"
+                f"TFDS has no prepared {split} split of {self._tfds_name} in {folders}. Give {remedy}. "
+                f"Or set TFDS_DATA_DIR, or download the data set with: tfds build {self._tfds_name}"
             )
         return builder
