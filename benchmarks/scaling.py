@@ -18,12 +18,12 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 MAKE_MODELS = """
-import sys, keras, numpy, t5keras
+import t5keras, keras, numpy
 keras.utils.set_random_seed(0)
 tokenizer = t5keras.Tokenizer.from_preset("t5-small")
 config = t5keras.T5Config(d_model=16, d_ff=16, d_kv=8, num_heads=2, num_layers=1, tie_embeddings=False)
 model = t5keras.T5(config, tokenizer)
-kernel = next(weight for weight in model.weights if weight.path.endswith("output/kernel"))
+kernel = model.backbone.head.kernel
 kernel.assign(kernel.numpy() * numpy.where(numpy.arange(32128) < 5, 10, 0.1)[:, None])
 model.decoding = model.decoding.replace(max_length=6)
 model.save_to_preset("tiny")
@@ -119,7 +119,7 @@ def main() -> None:
     os.environ.setdefault("NO_GCE_CHECK", "true")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        subprocess.run([sys.executable, "-c", MAKE_MODELS], check=True, capture_output=True)
+        subprocess.run([sys.executable, "-c", MAKE_MODELS], check=True)
         print("| Command | Usual job | Seconds | Ratio | Peak MB | Ratio |\n|---|---|---|---|---|---|")
         for name in args.cases:
             size, unit, command = CASES[name]

@@ -1,5 +1,6 @@
 """T5 as a Keras model that is split over the cores of a mesh."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -47,6 +48,8 @@ class MeshT5(Answers, FixedPolicy, MeshModel):
         strategy: A `TPUStrategy`, or a `MirroredStrategy` to rehearse one, with a replica for each core.
         devices: Without a strategy, a device for each core. By default the GPUs, or else the logical CPUs.
     """
+
+    _turn = threading.RLock()  # The cores must all run the same program, so threads take turns.
 
     def __init__(
         self,

@@ -99,6 +99,11 @@ def test_many_models_are_traced_once_each_and_without_a_warning(caplog):
     assert "retracing" not in caplog.text
 
 
+@pytest.mark.filterwarnings("error:You are using a softmax")
+def test_a_text_of_one_token_gives_no_warning(model):
+    assert np.isfinite(model(tiny.batch(model.config, [[1]], [[1]]))).all()
+
+
 def test_a_text_whose_attention_cannot_fit_is_refused(model, monkeypatch):
     monkeypatch.setenv("T5KERAS_MEMORY_GB", "1")
     for ask in (model.generate_ids, lambda ids: model.score_ids(ids, [[1]])):

@@ -22,7 +22,7 @@ from t5keras.evaluation import submission
 from t5keras.evaluation.results import BENCHMARKS, Result, all_metrics, unscored_tasks
 from t5keras.evaluation.table import format_table
 from t5keras.evaluation.text_metrics import TEXT_METRICS, text_metric
-from t5keras.settings import Decoding, whole_number
+from t5keras.settings import MAX_BATCH_SIZE, MAX_LENGTH, Decoding, whole_number
 from t5keras.text import cuts
 from t5keras.text.template import Template
 
@@ -87,9 +87,10 @@ def _check_options(args: argparse.Namespace) -> None:
         if getattr(args, name) is not None:
             reason = "A task has its own prefix and metrics, so leave" if args.file is None else "Leave"
             raise InputError(f"{_flag(name)} goes with {other}. {reason} it out.")
-    for name, least in (("limit", 1), ("batch_size", 1), ("input_length", 2)):
+    bounds = {"limit": (1, None), "batch_size": (1, MAX_BATCH_SIZE), "input_length": (2, MAX_LENGTH)}
+    for name, (least, most) in bounds.items():
         if getattr(args, name) is not None:
-            whole_number(_flag(name), getattr(args, name), least)
+            whole_number(_flag(name), getattr(args, name), least, most)
     Decoding().replace(**{name: getattr(args, name) for name in _DECODING})
     for name in _metrics(args):
         text_metric(name)

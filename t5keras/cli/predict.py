@@ -15,7 +15,7 @@ from t5keras.cli.model_options import add_model_options, load_model
 from t5keras.cli.quick_start import import_keras_alone
 from t5keras.data.files import ColumnError, Example, can_reread, open_output, read_examples
 from t5keras.errors import DataWarning, InputError
-from t5keras.settings import Decoding, whole_number
+from t5keras.settings import MAX_BATCH_SIZE, Decoding, whole_number
 from t5keras.text.template import Template
 
 # Inputs handed to the model at once: enough to batch them by length, few enough for steady progress.
@@ -100,7 +100,7 @@ def _decoding(args: argparse.Namespace) -> dict[str, Any]:
 def _check_options(args: argparse.Namespace) -> None:
     Decoding(**_decoding(args))
     if args.batch_size is not None:
-        whole_number("--batch-size", args.batch_size)
+        whole_number("--batch-size", args.batch_size, most=MAX_BATCH_SIZE)
     if args.seed is not None:
         whole_number("--seed", args.seed, least=0)
     if args.labels is not None and _decoding(args):

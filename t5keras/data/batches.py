@@ -13,7 +13,7 @@ from t5keras.data.features import Features
 from t5keras.data.string_tensors import TensorEncoder
 from t5keras.data.strings import TextEncoder
 from t5keras.errors import InputError
-from t5keras.settings import whole_number
+from t5keras.settings import MAX_BATCH_SIZE, whole_number
 
 DEFAULT_BATCH_SIZE = 32  # Keras's.
 
@@ -85,7 +85,8 @@ class Batcher:
         """Returns batches of features. Examples in memory are shuffled if there is a seed, and may repeat."""
         if isinstance(data, tf.distribute.DistributedDataset):  # The user has dealt out features already.
             return data
-        batch_size = whole_number("batch_size", DEFAULT_BATCH_SIZE if batch_size is None else batch_size)
+        batch_size = DEFAULT_BATCH_SIZE if batch_size is None else batch_size
+        batch_size = whole_number("batch_size", batch_size, most=MAX_BATCH_SIZE)
         if isinstance(data, InMemory):
             indices = tf.data.Dataset.from_tensor_slices(data.indices)
             indices = (indices if seed is None else indices.shuffle(len(data.indices), seed)).batch(

@@ -6,7 +6,7 @@ from keras import ops
 
 from t5keras.decoding.greedy import Greedy
 from t5keras.decoding.search import State, pick
-from t5keras.layers.base import Tensor
+from t5keras.layers.base import Tensor, softmax
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Sampling(Greedy):
         candidates = None
         if self.top_k is not None:
             log_probs, candidates = ops.top_k(log_probs, self.top_k)
-        probs = ops.softmax((log_probs - ops.max(log_probs, axis=1, keepdims=True)) / self.temperature)
+        probs = softmax((log_probs - ops.max(log_probs, axis=1, keepdims=True)) / self.temperature)
         if candidates is not None:
             probs = ops.where(ops.cumsum(probs, axis=1) - probs < self.top_p, probs, 0.0)
         cumulative = ops.cumsum(probs, axis=1)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from t5keras.errors import InputError
 from t5keras.experiments.accelerators import find_accelerator
 from t5keras.mesh.layout import Layout
-from t5keras.settings import MAX_LENGTH
+from t5keras.settings import MAX_BATCH_SIZE, MAX_LENGTH
 
 Objective = Literal[
     "span_corruption", "iid_denoising", "drop_tokens", "mass", "bert", "deshuffle", "prefix_lm", "lm"
@@ -67,7 +67,7 @@ class Data:
 
     input_length: int | None = number(least=2, most=MAX_LENGTH)
     target_length: int | None = number(least=2, most=MAX_LENGTH)
-    batch_size: int | None = number(least=1)
+    batch_size: int | None = number(least=1, most=MAX_BATCH_SIZE)
     tokens_per_batch: int | None = number(least=1)
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from t5keras.layers.base import ConfiguredLayer, Tensor, leading_shape
+from t5keras.layers.base import ConfiguredLayer, Tensor, leading_shape, softmax
 from t5keras.layers.projection import Projection
 from t5keras.layers.runtime import runtime
 
@@ -54,7 +54,7 @@ class Attention(ConfiguredLayer):
             return self._attend_elementwise(x, keys, values, bias)
         queries = self._split_heads(self.query(x), ops.shape(keys)[0], -1)
         logits = ops.cast(ops.matmul(queries, ops.transpose(keys, (0, 1, 3, 2))), "float32")
-        weights = ops.softmax(logits if bias is None else logits + bias)
+        weights = softmax(logits if bias is None else logits + bias)
         # All queries share one mask over the weights, which is the same as dropping rows of values.
         values = self.dropout(values, training=training)
         y = ops.transpose(ops.matmul(ops.cast(weights, values.dtype), values), (0, 2, 1, 3))

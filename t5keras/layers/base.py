@@ -26,6 +26,11 @@ def leading_shape(x: Tensor, axes: int) -> tuple[Any, ...]:
     return tuple(-1 if size is None else size for size in known)
 
 
+def softmax(x: Tensor) -> Tensor:
+    """Keras 3.16 warns of an axis of size 1, such as a text of one token has, unless it is in a tuple."""
+    return ops.softmax(x, axis=(-1,) if x.shape[-1] == 1 else -1)
+
+
 @contextlib.contextmanager
 def blank_weights(initializer: keras.Initializer) -> Iterator[None]:
     """Layers built in here take `initializer`, which spares drawing weights that a checkpoint overwrites."""

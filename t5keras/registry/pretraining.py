@@ -32,7 +32,7 @@ def text_task(
     ```
 
     Args:
-        patterns: Files, globs or folders: UTF-8 text or JSON Lines with `text`, plain or gzipped.
+        patterns: Files, globs or folders: plain text, or JSON or tables with a column `text`.
         objective: One of `t5keras.data.objectives.OBJECTIVES`.
         validation_fraction: The share to hold out as the split `validation`: by default 1%, and 0 for none.
         max_tokens: Trains on the first tokens of the corpus only, the same in every pass.

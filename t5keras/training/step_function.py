@@ -1,5 +1,6 @@
 """Compiles a training or test step, and deals each batch out to the replicas."""
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable
@@ -84,7 +85,9 @@ class StepFunction:
         key = repr((spec, is_shard))
         if key not in self._traces:
             whole = self._model.jit_compile and not is_tpu(self._strategy)  # That compiles its own part.
-            self._traces[key] = tf.function(call, [spec], autograph=False, jit_compile=whole)
+            # TensorFlow 2.22 counts the traces of all functions that share their code, and warns at five.
+            own = functools.partial(call)
+            self._traces[key] = tf.function(own, [spec], autograph=False, jit_compile=whole)
         return self._traces[key]
 
     def _run(self, batch: Any, is_shard: bool) -> None:
