@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 
 from t5keras.cli.credentials import seek_credentials_only_for
 from t5keras.cli.task_options import add_import_option
@@ -10,6 +11,7 @@ from t5keras.cli.task_options import add_import_option
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_argument(parser)
     add_run_options(parser)
+    _add_key_option(parser, "--data-dir", "data.data_dir", "DIR", "the tasks' release files, and C4 in c4/")
     add_import_options(parser)
 
 
@@ -35,13 +37,20 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_tpu_option(parser: argparse.ArgumentParser) -> None:
+    _add_key_option(
+        parser, "--tpu", "runtime.tpu", "NAME", "`local` on a TPU VM, or a pod's name or grpc:// address"
+    )
+
+
+def _add_key_option(parser: argparse.ArgumentParser, flag: str, key: str, metavar: str, help: str) -> None:
+    """Adds a flag that stands for `--set KEY=VALUE`, with a value that is always text."""
     parser.add_argument(
-        "--tpu",
+        flag,
         dest="set",
         action="append",
-        type=lambda name: f"runtime.tpu={json.dumps(name)}",
-        metavar="NAME",
-        help="`local` on a TPU VM, or a pod's name or grpc:// address",
+        type=lambda value: f"{key}={json.dumps(value, ensure_ascii=False)}",
+        metavar=metavar,
+        help=help,
     )
 
 
@@ -72,6 +81,11 @@ def run(args: argparse.Namespace) -> None:
     check_machine(experiment)  # Before the plan, which fetches the vocabulary.
     plan = make_plan(dataclasses.replace(experiment, imports=imports))
     check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
+
+    print(
+        f"The model has {plan.config.num_parameters:,} parameters. The first step takes a while to trace.",
+        file=sys.stderr,
+    )
 
     from t5keras.experiments.train import train  # Only now, so that bad input fails without the wait.
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import types
 
 import numpy as np
 import pytest
@@ -38,12 +39,14 @@ def settings(tmp_path_factory):
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
-def test_every_architecture_learns_from_every_objective_that_fits_it(settings, objective):
-    feed = None
+def test_every_architecture_learns_from_every_objective_that_fits_it(settings, small_vocabulary, objective):
+    feed, settings = None, [*settings, f"model.vocabulary={small_vocabulary}"]
     for architecture in tiny.ARCHITECTURES[2 if objective == "lm" else 0 :]:
         sets = [*settings, f"data.objective={objective}", f"model.architecture={architecture}"]
         plan = make_plan(load_experiment("pretrain/tiny", sets))
-        feed = feed or feeds.open_data(plan)[0]
+        if feed is None:  # An objective's examples are the same for all, and slow to start reading.
+            examples = feeds.open_data(plan)[0].examples(None).take(32).cache()
+            feed = types.SimpleNamespace(examples=lambda _, examples=examples: examples)
         model = T5(plan.config, plan.tokenizer)
         batch = next(iter(feeds.batches(plan, feed, model)))
         with tf.GradientTape() as tape:
@@ -94,6 +97,17 @@ def test_parameter_counts_follow_the_papers_p_and_2p():
     assert stacks(architecture="shared") == pytest.approx(1 + 1 / 3, abs=0.001)
     assert stacks(num_layers=6) == pytest.approx(stacks() / 2, abs=0.001)
     np.testing.assert_allclose([stacks(architecture=name) for name in tiny.ARCHITECTURES[2:]], 1, atol=0.001)
+
+
+def test_the_data_dir_flag_says_where_a_task_looks(tmp_path, capsys):
+    folder = tmp_path / "data: é"
+    folder.mkdir()
+    command = ["train", "finetune/glue", "--model-dir", str(tmp_path / "run"), "--data-dir", str(folder)]
+    try:
+        assert main([*command, "--set", "model.preset=t5-small"]) == 2
+    finally:
+        set_data_dir(None)
+    assert str(folder / "glue/RTE") in capsys.readouterr().err
 
 
 def test_a_list_of_tasks_is_mixed_at_the_stated_rates(shared):

@@ -29,7 +29,7 @@ from t5keras.presets.load import open_preset
 
 EXPERIMENT = """
 imports: [{folder}/team.py]
-model: {{preset: t5-small, load_weights: false, d_model: 8, d_ff: 8, d_kv: 4, num_heads: 1, num_layers: 1}}
+model: {{vocabulary: {vocabulary}, d_model: 8, d_ff: 8, d_kv: 4, num_heads: 1, num_layers: 1}}
 data: {{task: counting, input_length: 16, target_length: 8, tokens_per_batch: 32}}
 trainer: {{steps: 40, learning_rate: 0.05, checkpoint_every: 5, log_every: 5, keep_checkpoints: 2}}
 runtime: {{micro_batches: 2}}
@@ -49,10 +49,10 @@ t5keras.registry.add_task("counting", source=seqio.FunctionDataSource(numbers, [
 
 
 @pytest.fixture(scope="module")
-def command(tmp_path_factory):
+def command(tmp_path_factory, small_vocabulary):
     folder = tmp_path_factory.mktemp("experiment")
     (folder / "team.py").write_text(TEAM)
-    (folder / "run.yaml").write_text(EXPERIMENT.format(folder=folder))
+    (folder / "run.yaml").write_text(EXPERIMENT.format(folder=folder, vocabulary=small_vocabulary))
     return lambda model_dir, *sets: [
         *("train", str(folder / "run.yaml"), "--allow-imports", "--model-dir", str(model_dir)),
         *(["--set", *sets] if sets else []),

@@ -7,10 +7,11 @@ import subprocess
 import sys
 import time
 
+import keras
 import numpy as np
 import pytest
 
-from t5keras import checkpoint_folders
+from t5keras import T5, checkpoint_folders
 from t5keras.cli.main import main
 from t5keras.experiments import feeds
 from t5keras.experiments.plan import make_plan
@@ -20,7 +21,7 @@ from tests import tiny
 
 EXPERIMENT = """
 imports: [{folder}/team.py]
-model: {{vocabulary: {folder}, d_model: 8, d_ff: 8, d_kv: 4, num_heads: 2, num_layers: 1, dropout_rate: 0}}
+model: {{vocabulary: {pieces}, d_model: 8, d_ff: 8, d_kv: 4, num_heads: 2, num_layers: 1, dropout_rate: 0}}
 data: {{task: repeating, input_length: 24, target_length: 16, tokens_per_batch: 96}}
 trainer: {{steps: 12, learning_rate: 0.02, checkpoint_every: 4, log_every: 3}}
 evaluation: {{every: 12, limit: 4}}
@@ -62,11 +63,10 @@ sys.exit(status)
 
 
 @pytest.fixture(scope="module")
-def command(tmp_path_factory):
+def command(tmp_path_factory, small_vocabulary):
     folder = tmp_path_factory.mktemp("experiment")
-    (folder / "spiece.model").write_bytes(tiny.tokenizer().model)
     (folder / "team.py").write_text(TEAM)
-    (folder / "run.yaml").write_text(EXPERIMENT.format(folder=folder))
+    (folder / "run.yaml").write_text(EXPERIMENT.format(folder=folder, pieces=small_vocabulary))
     return lambda model_dir, *sets: [
         *("train", str(folder / "run.yaml"), "--allow-imports", "--model-dir", str(model_dir)),
         *("--set", "model.decoding.max_length=3", *sets),
@@ -151,19 +151,14 @@ def test_two_workers_match_one_device_though_one_is_killed(command, alone, tmp_p
     ids=["replicas_then_xla", "placement_mesh_then_simd"],
 )
 def test_a_run_moves_from_one_runtime_to_another(command, alone, tmp_path, runtimes):
-    """A mesh draws its own first weights, so both runs start from the same preset."""
-    start = [f"model.preset={checkpoint_folders.path_of(str(alone), 4)}"] if "mesh" in runtimes[0] else []
-    if start:
-        alone = tmp_path / "alone"
-        assert main(command(alone, *start)) == 0
-    assert (
-        main(
-            command(
-                tmp_path / "run", *start, f"runtime={runtimes[0]}", "trainer.steps=6", "evaluation.tasks=[]"
-            )
-        )
-        == 0
-    )
+    start = []
+    if "mesh" in runtimes[0]:  # A mesh draws other first weights, so it is given those of the run alone.
+        plan = make_plan(load_experiment(command("")[1]))
+        keras.utils.set_random_seed(plan.experiment.trainer.seed)
+        T5(plan.config, plan.tokenizer).save_to_preset(tmp_path / "start")
+        start = [f"model.preset={tmp_path / 'start'}"]
+    first_half = [f"runtime={runtimes[0]}", "trainer.steps=6", "evaluation.tasks=[]"]
+    assert main(command(tmp_path / "run", *start, *first_half)) == 0
     assert main(command(tmp_path / "run", *start, f"runtime={runtimes[1]}")) == 0
     assert_same_run(tmp_path / "run", alone)
 
@@ -187,7 +182,7 @@ def test_sharded_sources_share_no_example(command):
         (["runtime.mesh.model=4"], "", "does not divide num_heads=2"),
         (["runtime.mesh.model=2", "trainer.optimizer=adam"], "", "Use adafactor"),
         (["runtime.cpu_devices=2", "runtime.micro_batches=4"], "", "micro_batches to at most 2"),
-        (["runtime.cpu_devices=5"], "", "already started with 4"),
+        (["runtime.cpu_devices=5", "data.tokens_per_batch=120"], "", "already started with 4"),
         (["runtime.strategy=mirrored", "--tpu", "local"], "", "must be tpu or auto"),
     ],
 )

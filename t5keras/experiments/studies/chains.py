@@ -48,7 +48,7 @@ def experiments_of(study: Study) -> list[Experiment]:
 
 def listed_imports(study: Study) -> list[str]:
     """A phase may list modules of its own, or have them from the experiment that it extends."""
-    return [module for each in (study, *experiments_of(study)) for module in each.imports]
+    return [*study.imports, *(module for each in experiments_of(study) for module in each.imports)]
 
 
 def make_chain(study: Study, row: str, task: str) -> dict[str, Experiment]:

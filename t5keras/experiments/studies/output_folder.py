@@ -53,10 +53,10 @@ def read_result(output: str, stage: stages.Stage) -> Scores | None:
 
 def read_metrics(path: str) -> dict[str, float]:
     """Returns the metrics in the record of a task's best model."""
-    metrics = _json(path).get("metrics")
-    if not _are_metrics(metrics):
+    record = _json(path)
+    if not _are_metrics(record.get("metrics")):
         raise _damaged(path)
-    return dict(metrics)
+    return dict(record["metrics"])
 
 
 def write_result(output: str, stage: stages.Stage, scores: Scores) -> None:
