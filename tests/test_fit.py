@@ -181,6 +181,7 @@ def test_unknown_characters_in_a_data_set_are_reported():
     ("arguments", "options", "message"),
     [
         ((X,), {}, "Targets are missing"),
+        ((__file__,), {}, "is a file's name.*t5keras finetune"),
         ((X, Y[:2]), {}, "6 inputs but 2 targets"),
         (([], []), {}, "no examples"),
         ((X, list(range(6))), {}, r"targets\[0\] is 0 \(int\)"),
@@ -200,3 +201,8 @@ def test_unknown_characters_in_a_data_set_are_reported():
 def test_bad_data_is_refused_by_name(model, arguments, options, message):
     with pytest.raises(InputError, match=message):
         model.fit(*arguments, verbose=0, **options)
+
+
+def test_a_folder_without_a_training_state_is_refused_by_name(model, tmp_path):
+    with pytest.raises(InputError, match="holds no training state"):
+        model.load_training_state(tmp_path)

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--model", required=True, metavar="M", help="t5-small or another release, hf://owner/name or a folder"
     )
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--train", metavar="FILE", help="the examples, as CSV, TSV or JSON Lines")
+    source.add_argument("--train", metavar="FILE", help="the examples: CSV, TSV, JSON, Parquet or .xlsx")
     source.add_argument("--task", metavar="NAME", help="or a task or mixture; see `t5keras tasks`")
     add("--data-dir", metavar="DIR", help="the task's official files (default: prepared TFDS data)")
     add_import_option(parser)
@@ -93,12 +93,18 @@ def run(args: argparse.Namespace) -> None:
 
         _report(train(plan, args.model_dir, args.overwrite))
     except InputError as error:
-        raise InputError(re.sub(r"(?<![\w/.])(\w+)\.(\w+)\b(?!\.\w)", _as_flag, str(error))) from None
+        raise InputError(_with_flags(str(error), args)) from None
     print(f"Saved the model to {args.model_dir}")
 
 
-def _as_flag(key: re.Match) -> str:
-    return "--" + key[2].replace("_", "-") if key[2] in _FLAGS.get(key[1], ()) else key[0]
+def _with_flags(message: str, args: argparse.Namespace) -> str:
+    """Respells the experiment's keys as flags. A file may be called `data.train` too, and keeps its name."""
+
+    def as_flag(key: re.Match) -> str:
+        is_key = key[2] in _FLAGS.get(key[1], ()) and key[0] not in vars(args).values()
+        return "--" + key[2].replace("_", "-") if is_key else key[0]
+
+    return re.sub(r"(?<![\w/.])(\w+)\.(\w+)\b(?!\.\w)", as_flag, message)
 
 
 def _introduce(plan: "Plan") -> None:

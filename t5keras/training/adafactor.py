@@ -9,6 +9,7 @@ import tensorflow as tf
 from t5keras.config import is_added
 from t5keras.factoring import factored_axes
 from t5keras.layers.base import Tensor
+from t5keras.training.schedules import checked_rate
 from t5keras.workers import is_tpu
 from t5keras.xla import compiles_for_cpu
 
@@ -53,8 +54,8 @@ class Adafactor(keras.optimizers.Optimizer):
         name: str = "adafactor",
         **kwargs: Any,
     ) -> None:
-        if isinstance(learning_rate, int):
-            learning_rate = float(learning_rate)
+        if not callable(learning_rate):
+            learning_rate = checked_rate("learning_rate", learning_rate)
         super().__init__(learning_rate=learning_rate, name=name, **kwargs)
         self.decay_exponent, self.decay_offset, self.beta_1 = decay_exponent, decay_offset, beta_1
         self.epsilon_1, self.epsilon_2 = epsilon_1, epsilon_2

@@ -1,5 +1,6 @@
 """Keras's `fit`, `evaluate` and `predict`, on text, tasks and features."""
 
+import os
 import random
 from collections.abc import Mapping
 from typing import Any
@@ -119,7 +120,12 @@ class Fitting(ReadsText, keras.Model):
     def _examples_of(
         self, x: Any, split: str | None = None, seed: int | None = None, repeat: bool = False
     ) -> Any:
-        """Reads a seqio task or mixture, by default its validation split. Anything else passes through."""
+        """Reads a seqio task or mixture, by default its validation split. Other examples pass through."""
+        if isinstance(x, os.PathLike) or (isinstance(x, str) and os.path.isfile(x)):
+            raise InputError(
+                f"{x} is a file's name. Pass its inputs and its targets as two lists, or give the file to "
+                "`t5keras finetune --train` or `t5keras evaluate --file`."
+            )
         if not (hasattr(x, "get_dataset") and hasattr(x, "output_features")):
             return x
         from t5keras import registry

@@ -1,13 +1,23 @@
 """The paper's learning rates."""
 
 import dataclasses
+import math
+import numbers
 from typing import Any
 
 import keras
 from keras import ops
 
+from t5keras.errors import InputError
 from t5keras.layers.base import Tensor
 from t5keras.settings import whole_number
+
+
+def checked_rate(name: str, value: Any) -> float:
+    """Keras takes any float for a rate, and a negative one silently trains the model to be wrong."""
+    if not isinstance(value, numbers.Real) or not 0 <= value < math.inf:
+        raise InputError(f"{name} must be a number of at least 0, not {value!r}.")
+    return float(value)
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
@@ -20,6 +30,7 @@ class InverseSquareRoot(keras.optimizers.schedules.LearningRateSchedule):
 
     def __post_init__(self) -> None:
         whole_number("warmup_steps", self.warmup_steps)
+        self.scale = checked_rate("scale", self.scale)
 
     def __call__(self, step: Tensor) -> Tensor:
         return self.scale * ops.rsqrt(ops.maximum(ops.cast(step, "float32"), float(self.warmup_steps)))
@@ -38,6 +49,7 @@ class WarmupConstant(keras.optimizers.schedules.LearningRateSchedule):
 
     def __post_init__(self) -> None:
         whole_number("warmup_steps", self.warmup_steps, least=0)
+        self.learning_rate = checked_rate("learning_rate", self.learning_rate)
 
     def __call__(self, step: Tensor) -> Tensor:
         return self.learning_rate * ops.minimum(

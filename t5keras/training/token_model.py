@@ -7,8 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from t5keras import storage
 from t5keras.backend import needs_tensorflow
 from t5keras.data import features
+from t5keras.errors import InputError
 from t5keras.layers.base import Tensor
 from t5keras.settings import whole_number
 from t5keras.training.accumulation import TokenWeightedUpdates
@@ -109,11 +111,14 @@ class TokenModel(DistributedModel):
         finally:
             self._pause([])
 
-    def save_training_state(self, folder: str) -> None:
+    def save_training_state(self, folder: storage.Path) -> None:
         """Writes what decides the next update besides the weights: the optimizer's and dropout's state."""
         self._training_state().write(os.path.join(folder, "state"), self._checkpoint_options())
 
-    def load_training_state(self, folder: str) -> None:
+    def load_training_state(self, folder: storage.Path) -> None:
+        """Reads what `save_training_state` wrote. Call it after `compile`, which starts an optimizer anew."""
+        if not storage.is_file(os.path.join(folder, "state.index")):
+            raise InputError(f"{folder} holds no training state. save_training_state writes one.")
         state = self._training_state()
         state.read(os.path.join(folder, "state"), self._checkpoint_options()).assert_consumed()
 

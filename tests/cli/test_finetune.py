@@ -105,6 +105,7 @@ def test_a_task_is_learned_and_scored_with_its_own_metric(finetune, tiny, shared
     ("flags", "words"),
     [
         (["--train", "missing.csv"], "missing.csv"),
+        (["--train", "data.train"], "data.train"),
         (["--train", "bad.csv"], "bad.csv, line 3"),
         (["--validation", "bad.csv"], "bad.csv, line 3"),
         (["--target-column", "answer"], "answer"),

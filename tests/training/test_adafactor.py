@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from t5keras import Adafactor, InverseSquareRoot, WarmupConstant
+from t5keras import Adafactor, InputError, InverseSquareRoot, WarmupConstant
 
 SHAPES = [(130, 200), (200, 130), (128, 128), (32, 300), (50,), (3, 140, 150)]
 
@@ -79,3 +79,14 @@ def test_settings_survive_serialisation():
     twin = keras.optimizers.deserialize(keras.optimizers.serialize(optimizer))
     assert twin.get_config() == optimizer.get_config()
     assert float(twin.learning_rate) == pytest.approx(7**-0.5)
+
+
+@pytest.mark.parametrize("rate", [-1e-3, float("nan"), float("inf"), "1e-3", None])
+@pytest.mark.parametrize("make", [Adafactor, WarmupConstant, lambda rate: InverseSquareRoot(scale=rate)])
+def test_a_rate_that_cannot_train_is_refused(make, rate):
+    with pytest.raises(InputError, match="must be a number of at least 0"):
+        make(rate)
+
+
+def test_a_rate_may_be_any_kind_of_number():
+    assert [float(Adafactor(rate).learning_rate) for rate in (0, 1, np.float32(0.5))] == [0, 1, 0.5]
