@@ -1,0 +1,133 @@
+"""Runs the pages that a new user starts with, in an empty folder and with a tiny model for t5-small."""
+
+import csv
+import json
+import re
+import runpy
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import t5keras
+from t5keras.cli.main import main
+from tests import tiny
+from tests.docs import pages
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*reached the limit"),  # An untrained model never stops.
+    pytest.mark.filterwarnings("ignore:.*run_functions_eagerly"),
+]
+
+TICKETS = pages.ROOT / "examples/tickets"
+
+
+@pytest.fixture(scope="module")
+def stand_in(tmp_path_factory):
+    folder, model = tmp_path_factory.mktemp("stand_in"), tiny.text_model()
+    model.decoding = model.decoding.replace(max_length=6)
+    model.save_to_preset(folder)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def folder(stand_in, tmp_path, monkeypatch):
+    """A preset folder with a released name wins over the download. The ticket files keep their first rows."""
+    shutil.copytree(stand_in, tmp_path / "t5-small")
+    (tmp_path / "examples/tickets").mkdir(parents=True)
+    for file in TICKETS.glob("*.csv"):
+        lines = file.read_text(encoding="utf-8").splitlines(keepends=True)
+        (tmp_path / file.relative_to(pages.ROOT)).write_text("".join(lines[:11]), encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def eagerly():
+    """A tiny model takes longer to trace than to run."""
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)
+
+
+def run_python(name):
+    """Returns the variables that the page's blocks leave."""
+    names = {}
+    for block in pages.read(name).blocks("python"):
+        exec(compile(block, name, "exec"), names)
+    return names
+
+
+def run_commands(commands, capsys):
+    """Returns what each printed."""
+    printed = []
+    for words in commands:
+        status, (out, err) = main(words), capsys.readouterr()
+        assert status == 0, err
+        printed.append(out)
+    return printed
+
+
+def test_the_readmes_commands_go_from_a_file_to_an_export(folder, capsys):
+    with open(TICKETS / "held_out.csv", encoding="utf-8") as source, open("train.csv", "w") as file:
+        pairs = [(row["body"], row["queue"]) for row in csv.DictReader(source)]
+        csv.writer(file, lineterminator="\n").writerows([("input", "target"), *pairs[:9]])
+    (folder / "new.csv").write_text("input\nWhere is my refund?\nI cannot sign in\n")
+    first, *others = pages.read("README.md").commands()
+    finetune, predict, _ = run_commands([[*first, "--epochs", "1"], *others], capsys)
+    assert finetune.endswith("Saved the model to tuned\n")
+    assert len(predict.splitlines()) == 2
+    assert isinstance(t5keras.LiteT5("tuned-int8").generate("Where is my refund?"), str)
+
+
+def test_the_readmes_python_saves_what_it_trained(eagerly):
+    model = run_python("README.md")["model"]
+    assert model.optimizer.iterations == 3
+    np.testing.assert_array_equal(tiny.weights(t5keras.T5.from_preset("out")), tiny.weights(model))
+
+
+def test_the_fine_tuning_page_runs_and_its_run_is_drawn(folder, eagerly, capsys):
+    preview, finetune, predict = run_commands(pages.read("docs/finetuning.md").commands(), capsys)
+    first = json.loads(preview.splitlines()[0])
+    assert first["inputs"].startswith("triage subject: Activation body: I registered")
+    assert first["targets"] == "login"
+    (shown,) = pages.read("docs/finetuning.md").blocks("text")
+    assert re.sub(r"[\d.]+", "N", finetune) == re.sub(r"[\d.]+", "N", shown)
+    assert len(predict.splitlines()) == 1
+
+    records = list(map(json.loads, (folder / "runs/tickets/metrics.jsonl").read_text().splitlines()))
+    losses, scores = runpy.run_path(str(pages.ROOT / "examples/plot_run.py"))["draw"](records).axes
+    assert {line.get_label() for line in losses.lines} == {"training", "validation"}
+    assert [list(line.get_xdata()) for line in scores.lines] == [[0, 2, 4, 6, 8]]  # 4 epochs of 2 batches.
+
+
+def test_make_demo_runs_the_fine_tuning_pages_commands():
+    recipe = re.search(r"^demo:.*\n((?:\t.*\n)+)", (pages.ROOT / "Makefile").read_text(), re.M)[1]
+    demo = pages.Page("```sh\n" + recipe.replace("\t$(BIN)/", "") + "```").commands()
+    without_overwrite = [[word for word in words if word != "--overwrite"] for words in demo]
+    assert without_overwrite == pages.read("docs/finetuning.md").commands()[1:]
+
+
+def test_the_python_page_runs(eagerly):
+    names = run_python("docs/python.md")
+    assert t5keras.T5.from_preset("out").template == "triage subject: {subject} body: {body}"
+    assert len(names["outputs"]) == len(names["samples"]) == len(names["scores"]) == 4
+    np.testing.assert_allclose(names["probabilities"].sum(axis=1), np.ones(4), rtol=1e-5)
+    assert names["classifier"].output_shape == (None, 3)
+
+
+def test_the_transfer_page_runs(folder, eagerly):
+    for run in ("a", "b"):
+        shutil.copytree("t5-small", folder / "runs" / run)
+    merged, start = run_python("docs/transfer.md")["model"], t5keras.T5.from_preset("t5-small")
+    assert merged.config == start.config
+    assert not np.array_equal(tiny.weights(merged), tiny.weights(start))
+
+
+def test_the_migration_pages_loss_leaves_out_the_padded_label(eagerly):
+    names = run_python("docs/migrating.md")
+    model, ids, labels = names["model"], names["ids"], names["labels"]
+    assert names["logits"].shape == (1, len(labels) + 1, model.config.vocab_size)
+    assert float(names["loss"]) == pytest.approx(-model.score_ids([ids], [labels])[0] / len(labels), rel=1e-5)
+    assert 0 not in names["outputs"][0]
