@@ -15,7 +15,7 @@ from t5keras.settings import whole_number
 
 def checked_rate(name: str, value: Any) -> float:
     """Keras takes any float for a rate, and a negative one silently trains the model to be wrong."""
-    if not isinstance(value, numbers.Real) or not 0 <= value < math.inf:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
         raise InputError(f"{name} must be a number of at least 0, not {value!r}.")
     return float(value)
 
