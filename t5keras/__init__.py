@@ -13,7 +13,9 @@ if platform.machine().lower() in ("x86_64", "amd64") and "tensorflow" not in sys
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 if TYPE_CHECKING:
+    from t5keras import c4 as c4
     from t5keras import declarations as declarations
+    from t5keras import evaluation as evaluation
     from t5keras import layers as layers
     from t5keras import metrics as metrics
     from t5keras import postprocessors as postprocessors
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from t5keras.errors import DataWarning as DataWarning
     from t5keras.errors import InputError as InputError
     from t5keras.evaluation.callback import TaskEvaluation as TaskEvaluation
+    from t5keras.experiments.studies.files import load_study as load_study
+    from t5keras.experiments.studies.run import run_study as run_study
     from t5keras.lite.model import LiteT5 as LiteT5
     from t5keras.mesh_t5 import MeshT5 as MeshT5
     from t5keras.registry import get_task as get_task
@@ -55,9 +59,21 @@ _MODULES = {
     "Tokenizer": "text.tokenizer",
     "WarmupConstant": "training.schedules",
     "get_task": "registry",
+    "load_study": "experiments.studies.files",
+    "run_study": "experiments.studies.run",
     "set_data_dir": "sources.data_dir",
 }
-_SUBMODULES = ("declarations", "layers", "metrics", "postprocessors", "preprocessors", "registry", "sources")
+_SUBMODULES = (
+    "c4",
+    "declarations",
+    "evaluation",
+    "layers",
+    "metrics",
+    "postprocessors",
+    "preprocessors",
+    "registry",
+    "sources",
+)
 
 __all__ = [*_MODULES, *_SUBMODULES]
 

@@ -203,6 +203,13 @@ def test_bad_data_is_refused_by_name(model, arguments, options, message):
         model.fit(*arguments, verbose=0, **options)
 
 
+def test_a_training_state_of_a_later_format_is_refused(model, tmp_path):
+    model.save_training_state(tmp_path)
+    (tmp_path / "state.json").write_text('{"format_version": 2}')
+    with pytest.raises(InputError, match="Upgrade t5keras"):
+        model.load_training_state(tmp_path)
+
+
 def test_a_folder_without_a_training_state_is_refused_by_name(model, tmp_path):
     with pytest.raises(InputError, match="holds no training state"):
         model.load_training_state(tmp_path)

@@ -51,7 +51,7 @@ def build(
     lists = {
         rule: urls.read_list(getattr(settings, rule), rule).tobytes()
         for rule in ("domains", "urls")
-        if settings.applies(rule)
+        if settings._applies(rule)
     }
     cleaner = Cleaner(settings)
     buckets = sum(file.size for file in files) // _INPUT_BYTES_PER_BUCKET
@@ -102,8 +102,8 @@ def _recipe(cleaner: Cleaner, lists: dict[str, bytes]) -> dict[str, Any]:
     recipe = dataclasses.asdict(settings)
     for name in ("badwords", "domains", "urls"):
         recipe[name] = hashlib.sha256(contents[name]).hexdigest()[:16] if contents.get(name) else None
-    skip = [rule for rule in OPTIONAL_RULES if not settings.applies(rule)]
-    return {**recipe, "skip": skip, "end_marks": settings.marks}
+    skip = [rule for rule in OPTIONAL_RULES if not settings._applies(rule)]
+    return {**recipe, "skip": skip, "end_marks": settings._marks}
 
 
 def _warn(report: Report) -> None:

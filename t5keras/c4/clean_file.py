@@ -33,14 +33,14 @@ def clean_file(file: InputFile, job: Job) -> None:
                 continue
             text = "\n".join(lines)
             pages.write(json_line(page._replace(text=text)))
-            if page.url and settings.applies("repeated_url"):
+            if page.url and settings._applies("repeated_url"):
                 url_hash = duplicates.digest(urls.normalize_url(page.url))
                 url_claims += duplicates.make_claims(url_hash, _age(page.timestamp), kept).tobytes()
-            if settings.applies("duplicates"):
+            if settings._applies("duplicates"):
                 units = duplicates.split_units(lines, settings.dedupe == "lines")
                 # As in TFDS, the lowest hash of a URL wins, which favours no site and no file.
                 rank = int.from_bytes(duplicates.digest(page.url or text)[:8], "big")
-                hashes = duplicates.span_hashes(units, settings.span_units)
+                hashes = duplicates.span_hashes(units, settings._span_units)
                 span_claims += duplicates.make_claims(hashes, rank, kept).tobytes()
             kept += 1
     with storage.replace_file(job.cleaned(key, "claims")) as claims:
@@ -69,7 +69,7 @@ def _clean(page: Page, job: Job, tally: Tally) -> list[str]:
         if job.recipe[rule] and not urls.is_listed(page.url, rule, _list(job.staged(job.recipe[rule]))):
             tally.drop_page(rule, page.url, lines)
             return []
-    return job.cleaner.clean_lines(lines, page.url, tally)
+    return job.cleaner._clean_lines(lines, page.url, tally)
 
 
 @functools.lru_cache(maxsize=2)

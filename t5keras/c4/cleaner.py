@@ -20,15 +20,15 @@ class Cleaner:
 
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings = settings or Settings()
-        self.bad_words = BadWords(_word_list(settings), whole=settings.spaced)
+        self.bad_words = BadWords(_word_list(settings), whole=settings._spaced)
 
     def clean(self, text: str) -> str | None:
-        return "\n".join(self.clean_lines(lines_of(text), "", Tally())) or None
+        return "\n".join(self._clean_lines(lines_of(text), "", Tally())) or None
 
-    def clean_lines(self, lines: list[str], url: str, tally: Tally) -> list[str]:
+    def _clean_lines(self, lines: list[str], url: str, tally: Tally) -> list[str]:
         """Returns the lines that stay, none if the page goes. What goes is tallied under its rule."""
         page = _Page(lines, url, tally, self.settings)
-        s, marks = self.settings, self.settings.marks
+        s, marks = self.settings, self.settings._marks
 
         page.drop_if("long_page", lambda text: rules.is_long_page(text, s.max_page_length))
         page.drop_lines("long_word", lambda line: rules.has_long_word(line, s.max_word_length))
@@ -38,7 +38,7 @@ class Cleaner:
             page.strip_citations()
         page.drop_lines("end_punctuation", lambda line: not rules.ends_in_punctuation(line, marks))
         page.drop_lines("ellipsis", rules.ends_in_ellipsis)
-        page.drop_lines("few_words", lambda line: not rules.has_enough_words(line, s.min_words, s.spaced))
+        page.drop_lines("few_words", lambda line: not rules.has_enough_words(line, s.min_words, s._spaced))
         page.drop_for_a_line("lorem_ipsum", rules.has_lorem_ipsum)
         page.drop_lines("javascript", rules.mentions_javascript)
         page.drop_for_a_line("curly_bracket", rules.has_curly_bracket)
@@ -64,7 +64,7 @@ class _Page:
     """A page on its way through the rules. Once it is dropped, the rules that follow do nothing."""
 
     def __init__(self, lines: list[str], url: str, tally: Tally, settings: Settings) -> None:
-        self.lines, self._url, self._tally, self._applies = lines, url, tally, settings.applies
+        self.lines, self._url, self._tally, self._applies = lines, url, tally, settings._applies
         self._dropped = False
 
     def drop_lines(self, rule: str, is_bad: Callable[[str], bool]) -> None:
@@ -93,7 +93,7 @@ class _Page:
 
 
 def _word_list(settings: Settings) -> list[str]:
-    if not settings.applies("bad_words"):
+    if not settings._applies("bad_words"):
         return []
     if settings.badwords is not None:
         entries = list(read_entries(settings.badwords, "--badwords"))

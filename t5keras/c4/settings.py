@@ -109,7 +109,7 @@ class Settings:
         if self.end_marks is not None and not (isinstance(self.end_marks, str) and self.end_marks):
             raise InputError("--end-marks needs characters. To keep every line, use --skip end_punctuation.")
 
-    def applies(self, rule: str) -> bool:
+    def _applies(self, rule: str) -> bool:
         if rule in ("domains", "urls"):
             return getattr(self, rule) is not None
         if self.unfiltered and rule in OPTIONAL_RULES and rule != "language":
@@ -117,17 +117,17 @@ class Settings:
         return rule not in self.skip
 
     @property
-    def marks(self) -> str:
+    def _marks(self) -> str:
         """The end marks in use."""
         return self.end_marks or rules.END_MARKS + ("" if self.language == "en" else _OTHER_END_MARKS)
 
     @property
-    def spaced(self) -> bool:
+    def _spaced(self) -> bool:
         """Whether the language has spaces between its words."""
         return self.language not in _UNSPACED
 
     @property
-    def span_units(self) -> int:
+    def _span_units(self) -> int:
         """The sentences, or the lines, in a span."""
         return 1 if self.dedupe == "lines" else self.span_length
 

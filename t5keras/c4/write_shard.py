@@ -66,8 +66,8 @@ def _without_duplicates(
     lines: list[str], lost: list[int], won: list[int], url: str, tally: Tally, settings: Settings
 ) -> list[str]:
     units = duplicates.split_units(lines, settings.dedupe == "lines")
-    left, cut = duplicates.cut_spans(units, lost, won, settings.span_units)
-    minimum = settings.min_sentences if settings.applies("few_sentences") else 0
+    left, cut = duplicates.cut_spans(units, lost, won, settings._span_units)
+    minimum = settings.min_sentences if settings._applies("few_sentences") else 0
     if not rules.has_enough_sentences("\n".join(left), minimum):
         left = []
     tally.count("duplicates", not left, len(lines) - len(left), sum(map(len, lines)) - sum(map(len, left)))

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_import_options(parser: argparse.ArgumentParser) -> None:
     add_import_option(parser)
     parser.add_argument(
-        "--allow-imports", action="store_true", help="run the modules that the file lists under `imports`"
+        "--allow-imports", action="store_true", help="run the .py files that the file lists under `imports`"
     )
 
 

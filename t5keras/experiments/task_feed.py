@@ -13,9 +13,9 @@ from t5keras import registry
 from t5keras.data import features
 from t5keras.data.strings import pad
 from t5keras.errors import InputError
-from t5keras.experiments.cut_examples import report_cuts
 from t5keras.experiments.plan import Plan
 from t5keras.experiments.schema import Data, Experiment
+from t5keras.registry.cut_examples import report_cuts
 from t5keras.registry.loading import load_tasks
 from t5keras.registry.mixture import make_mixture
 from t5keras.registry.reading import default_split

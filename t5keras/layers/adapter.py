@@ -20,7 +20,7 @@ class Adapter(ConfiguredLayer):
 
     def __init__(self, config: Any, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        d_model, size, policy = self.config.d_model, self.config.adapter_size or 0, self.residual_policy
+        d_model, size, policy = self.config.d_model, self.config.adapter_size or 0, self._residual_policy
         self.down = Projection(d_model, size, d_model**-0.5, name="input", dtype=policy)
         self.up = Projection(size, d_model, 0.0, name="output", dtype=policy)
 

@@ -33,8 +33,8 @@ class Attention(ConfiguredLayer):
         self.query = Projection(d_model, width, (d_model * d_kv) ** -0.5, name="query", dtype=policy)
         self.key = Projection(d_model, width, d_model**-0.5, name="key", dtype=policy)
         self.value = Projection(d_model, width, d_model**-0.5, name="value", dtype=policy)
-        self.combine = Projection(width, d_model, width**-0.5, name="output", dtype=self.residual_policy)
-        self.dropout = self.make_dropout("dropout", noise_shape=(None, None, None, 1))
+        self.combine = Projection(width, d_model, width**-0.5, name="output", dtype=self._residual_policy)
+        self.dropout = self._make_dropout("dropout", noise_shape=(None, None, None, 1))
 
     def build(self, _: Any = None) -> None:
         for projection in (self.query, self.key, self.value, self.combine):

@@ -81,11 +81,11 @@ class ConfiguredLayer(keras.Layer):
         self.config = config if isinstance(config, T5Config) else T5Config(**config)
 
     @property
-    def residual_policy(self) -> Any:
+    def _residual_policy(self) -> Any:
         """The dtype policy for a projection that writes to the residual stream."""
         return "float32" if self.compute_dtype == "float16" else self.dtype_policy
 
-    def make_dropout(self, name: str, noise_shape: tuple[int | None, ...] = (None, 1, None)) -> keras.Layer:
+    def _make_dropout(self, name: str, noise_shape: tuple[int | None, ...] = (None, 1, None)) -> keras.Layer:
         """Returns dropout with one mask for all positions of a row, as in the original."""
         return SharedDropout(
             self.config.dropout_rate, noise_shape, name=name, dtype=self.dtype_policy, autocast=False

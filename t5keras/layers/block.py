@@ -37,7 +37,7 @@ class Block(ConfiguredLayer):
             self.cross_attention = Attention(config, name="cross_attention", dtype=policy)
         self.feed_forward_norm = Norm(config, name="feed_forward_norm", dtype=policy)
         self.feed_forward = FeedForward(config, name="feed_forward", dtype=policy)
-        self.dropout = self.make_dropout("dropout")
+        self.dropout = self._make_dropout("dropout")
         self.adapter: Adapter | None = None
 
     def build(self, _: Any = None) -> None:
@@ -46,14 +46,14 @@ class Block(ConfiguredLayer):
             layer.build()
         self.feed_forward_norm.build()
         self.feed_forward.build()
-        self.build_additions()
+        self._build_additions()
 
-    def build_additions(self) -> None:
+    def _build_additions(self) -> None:
         """Builds the LoRA and the adapter that the config has and the block still lacks."""
         for layer in self._flatten_layers() if self.config.lora_rank else ():
             lacks_it = isinstance(layer, Projection) and layer.lora_a is None
             if lacks_it and self.config._has_lora(layer.kernel.path.removesuffix("/kernel")):
-                layer.add_lora(self.config.lora_rank)
+                layer._add_lora(self.config.lora_rank)
         if self.config.adapter_size and self.adapter is None:
             with unlocked(self):
                 self.adapter = adapter = Adapter(self.config, name="adapter", dtype=self.dtype_policy)

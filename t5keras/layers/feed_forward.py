@@ -27,8 +27,8 @@ class FeedForward(ConfiguredLayer):
 
         self.gate = dense("gate", d_model, d_ff) if self.config.feed_forward == "gated_gelu" else None
         self.widen = dense("input", d_model, d_ff)
-        self.narrow = dense("output", d_ff, d_model, self.residual_policy)
-        self.dropout = self.make_dropout("dropout")
+        self.narrow = dense("output", d_ff, d_model, self._residual_policy)
+        self.dropout = self._make_dropout("dropout")
 
     def build(self, _: Any = None) -> None:
         for projection in (self.gate, self.widen, self.narrow):

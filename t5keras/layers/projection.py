@@ -57,7 +57,7 @@ class Projection(keras.Layer):
         initializer = keras.initializers.VarianceScaling(scale, "fan_out", distribution) if scale else "zeros"
         self.kernel = self.add_weight((self.outputs, self.inputs), unless_blank(initializer), name="kernel")
 
-    def add_lora(self, rank: int) -> None:
+    def _add_lora(self, rank: int) -> None:
         """Adds `lora_b · lora_a` to the kernel. `lora_b` starts at zero, so nothing changes yet."""
         spread = keras.initializers.RandomNormal(stddev=self.inputs**-0.5)
         with unlocked(self):
@@ -66,7 +66,7 @@ class Projection(keras.Layer):
         for weight in (self.lora_a, self.lora_b):
             weight._path = self.kernel.path.removesuffix("kernel") + weight.name
 
-    def remove_lora(self) -> None:
+    def _remove_lora(self) -> None:
         del self.lora_a, self.lora_b
         self.lora_a = self.lora_b = None
 

@@ -39,7 +39,7 @@ class Stack(ConfiguredLayer):
         self.position_bias = RelativePositionBias(config, name="position_bias", dtype=policy)
         self.blocks = [Block(config, cross_attention, name=f"block_{i}", dtype=policy) for i in range(depth)]
         self.final_norm = Norm(config, name="final_norm", dtype=policy)
-        self.dropout = self.make_dropout("dropout")
+        self.dropout = self._make_dropout("dropout")
         self.recompute = False
 
     def build(self, _: Any = None) -> None:

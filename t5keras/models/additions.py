@@ -24,7 +24,7 @@ def extend(backbone: Backbone, **changes: Any) -> None:
     frozen = _thaw(backbone)  # A weight that is added to a frozen layer could never be unfrozen.
     for stack in filter(None, (backbone.encoder, backbone.decoder)):
         for block in stack.blocks:
-            block.build_additions()
+            block._build_additions()
     freeze(backbone, frozen)
 
 
@@ -53,7 +53,7 @@ def merge_lora(backbone: Backbone) -> None:
             weights[name].assign(kernel)
     for layer in backbone._flatten_layers():
         if isinstance(layer, Projection):
-            layer.remove_lora()
+            layer._remove_lora()
     _configure(backbone, backbone.config._without_lora())
     freeze(backbone, _thaw(backbone))
 

@@ -4,6 +4,8 @@ They become pieces of the model itself. So SentencePiece and TF Text, given the 
 same ids, and an added token leaves the spaces around it as they were.
 """
 
+import atexit
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +24,9 @@ Piece = ModelProto.SentencePiece
 
 # Above any learned log-probability, so that a new piece wins, and below 0, so that a longer one wins.
 _SCORE = -0.125
+
+# sentencepiece 0.2.1 warns as Python exits, and crashes there if warnings are errors.
+atexit.register(warnings.filterwarnings, "ignore", "builtin type swigvarlink")
 
 
 def sentinel(index: int) -> str:

@@ -129,16 +129,18 @@ class Fitting(ReadsText, keras.Model):
         if not (hasattr(x, "get_dataset") and hasattr(x, "output_features")):
             return x
         from t5keras import registry
+        from t5keras.registry.cut_examples import report_cuts
         from t5keras.registry.reading import default_split
 
         task = registry.get_task(x, self._text_encoder().tokenizer)
-        options: dict[str, Any] = {
-            "input_length": self.input_length,
-            "target_length": self.target_length,
-            "seed": seed or 0,
-        }
+        lengths: dict[str, Any] = {"input_length": self.input_length, "target_length": self.target_length}
         split = split or default_split(task)
-        return registry.training_examples(task, split, **options, repeat=repeat, shuffle=seed is not None)
+        examples = registry.training_examples(
+            task, split, **lengths, seed=seed or 0, repeat=repeat, shuffle=seed is not None
+        )
+        if split == "train":
+            report_cuts(task, split, lengths)
+        return examples
 
     def _checked(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         if not isinstance(inputs, Mapping):

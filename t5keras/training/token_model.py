@@ -1,5 +1,6 @@
 """Keras's training and test steps, with every real target token weighing the same."""
 
+import json
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from t5keras import storage
+from t5keras import hub, storage
 from t5keras.backend import needs_tensorflow
 from t5keras.data import features
 from t5keras.errors import InputError
 from t5keras.layers.base import Tensor
+from t5keras.manifest import check_version
 from t5keras.settings import whole_number
 from t5keras.training.accumulation import TokenWeightedUpdates
 from t5keras.training.accuracy import TokenAccuracy
@@ -20,6 +22,8 @@ from t5keras.training.distributed_model import DistributedModel
 from t5keras.training.loss import resolve_loss
 from t5keras.training.step_function import StepFunction
 from t5keras.workers import is_tpu
+
+STATE_FORMAT_VERSION = 1
 
 
 class TokenModel(DistributedModel):
@@ -114,11 +118,15 @@ class TokenModel(DistributedModel):
     def save_training_state(self, folder: storage.Path) -> None:
         """Writes what decides the next update besides the weights: the optimizer's and dropout's state."""
         self._training_state().write(os.path.join(folder, "state"), self._checkpoint_options())
+        marker = json.dumps({"format_version": STATE_FORMAT_VERSION}).encode()
+        storage.write_bytes(os.path.join(folder, "state.json"), marker)
 
     def load_training_state(self, folder: storage.Path) -> None:
         """Reads what `save_training_state` wrote. Call it after `compile`, which starts an optimizer anew."""
-        if not storage.is_file(os.path.join(folder, "state.index")):
+        marker = os.path.join(folder, "state.json")
+        if not (storage.is_file(marker) and storage.is_file(os.path.join(folder, "state.index"))):
             raise InputError(f"{folder} holds no training state. save_training_state writes one.")
+        check_version(marker, hub.read_json(marker), STATE_FORMAT_VERSION)
         state = self._training_state()
         state.read(os.path.join(folder, "state"), self._checkpoint_options()).assert_consumed()
 

@@ -1,4 +1,6 @@
-"""A file's `imports` run only if the command line asks for them."""
+"""A `.py` file under `imports` runs only if the command line asks for it."""
+
+import os
 
 import pytest
 import yaml
@@ -36,6 +38,14 @@ def test_an_experiment_imports_only_when_asked(module, tmp_path, capsys, asks):
     assert f"run.yaml lists {module!r} under imports" in capsys.readouterr().err
     assert not (tmp_path / "ran").exists() and not (tmp_path / "out").exists()
     assert main([*command, *asks(module)]) == 2
+    assert "absent" in capsys.readouterr().err and (tmp_path / "ran").exists()
+
+
+def test_a_module_of_the_users_own_environment_needs_no_flag(module, tmp_path, capsys):
+    os.rename(module, "our_team_tasks.py")
+    write("run.yaml", {"imports": ["our_team_tasks"], **EXPERIMENT})
+    assert main(["plan", "run.yaml"]) == 0 and not (tmp_path / "ran").exists()
+    assert main(["train", "run.yaml", "--model-dir", "out"]) == 2
     assert "absent" in capsys.readouterr().err and (tmp_path / "ran").exists()
 
 

@@ -244,3 +244,8 @@ def test_a_damaged_or_missing_model_file_is_named(t5, tmp_path):
 def test_the_tokenizer_runs_without_tensorflow(t5):
     code = "import sys, t5keras; t5keras.Tokenizer.from_preset('t5-small').encode('a')\n"
     subprocess.run([sys.executable, "-c", code + "assert 'tensorflow' not in sys.modules"], check=True)
+
+
+def test_a_program_whose_warnings_are_errors_exits_cleanly():
+    code = "import t5keras, warnings; kept = t5keras.Tokenizer.from_preset('t5-small')"
+    assert subprocess.run([sys.executable, "-c", f"{code}; warnings.simplefilter('error')"]).returncode == 0

@@ -45,7 +45,7 @@ def run_study(study: Study, output: storage.Path, *, allow_imports: bool = False
     ```
 
     Args:
-        allow_imports: Runs the modules that the study lists under `imports`. Otherwise they are an error.
+        allow_imports: Runs the `.py` files that the study lists under `imports`. Otherwise they are an error.
     """
     imports = allowed_imports(study.name, listed_imports(study), allows_listed=allow_imports)
     output = absolute(os.fspath(output))

@@ -5,7 +5,7 @@ import seqio
 import tensorflow as tf
 
 from t5keras import DataWarning, registry
-from t5keras.experiments.cut_examples import report_cuts
+from t5keras.registry.cut_examples import report_cuts
 from tests import tiny
 
 
@@ -42,3 +42,10 @@ def test_an_objective_fills_its_rows_without_a_notice(tmp_path):
     (tmp_path / "text.txt").write_text("The cat sat on the mat.\n" * 100)
     task = registry.get_task(registry.text_task(str(tmp_path), "span_corruption"), tiny.tokenizer())
     assert notices(task, 16, 8) == []
+
+
+def test_fit_tells_of_them_too(task):
+    model = tiny.text_model()
+    model.input_length = 4
+    with pytest.warns(DataWarning, match="2 of the first 5 in words"):
+        model.fit(task, epochs=0, verbose=0)

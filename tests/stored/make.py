@@ -1,0 +1,107 @@
+"""Stores a tiny sample of each format, with its answers: `python -m tests.stored.make tests/stored/N.tar.xz`.
+
+Add an archive when a format gets a new version. The earlier ones stay as they are.
+"""
+
+import io
+import json
+import os
+import pathlib
+import shutil
+import sys
+import tarfile
+import tempfile
+
+import t5keras
+from t5keras.cli.main import main
+from tests.c4.crawl import prose, write_wet
+
+INPUTS, TARGETS = prose(0, 4), ["house {", "garden", "market", "the weather"]
+FINETUNE = [
+    "finetune",
+    "--model",
+    "base",
+    "--train",
+    "train.jsonl",
+    "--batch-size",
+    "2",
+    "--model-dir",
+    "run",
+]
+
+
+def answers(model):
+    return {"outputs": model.generate(INPUTS), "scores": list(map(float, model.score(INPUTS, TARGETS)))}
+
+
+def tokenizer():
+    import sentencepiece
+
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([*prose(1, 200), "ask:"]),
+        model_writer=(file := io.BytesIO()),
+        vocab_size=90,
+        character_coverage=1.0,
+        normalization_rule_name="identity",  # The usual rules take 240 KB.
+        pad_id=0,
+        eos_id=1,
+        unk_id=2,
+        bos_id=-1,
+    )
+    pathlib.Path("spiece.model").write_bytes(file.getvalue())
+    return t5keras.Tokenizer.from_file("spiece.model")
+
+
+def store():
+    """Fills the working folder, and returns what each thing in it must answer."""
+    config = t5keras.T5Config(vocab_size=192, d_model=8, d_ff=16, d_kv=4, num_heads=2, num_layers=1)
+    base = t5keras.T5(config, tokenizer())
+    base.add_tokens(["{"])
+    base.template, base.input_length = "ask: {text}", 128
+    base.decoding = base.decoding.replace(max_length=12, num_beams=2)
+    base.fit(INPUTS * 20, TARGETS * 20, batch_size=2, epochs=5, verbose=0)
+    base.save_to_preset("base")
+    base.save("model.keras")
+    base.export("litert", format="litert")
+    expected = {"base": answers(base)}
+
+    adapted = t5keras.T5.from_preset("base", adapter_size=2, lora_rank=2)
+    adapted.fit(INPUTS * 5, TARGETS * 5, batch_size=2, verbose=0)
+    adapted.save_to_preset("adapted")
+    expected["adapted"] = answers(adapted)
+
+    mesh = t5keras.MeshT5.from_preset("base", mesh={"batch": 1, "model": 1}, dropout_rate=0.0)
+    mesh.fit(INPUTS, TARGETS, batch_size=4, epochs=2, verbose=0)
+    mesh.save_to_preset("mesh")
+    mesh.save_training_state("mesh")
+    expected["mesh"] = mesh.fit(INPUTS, TARGETS, batch_size=4, epochs=2, verbose=0).history["loss"]
+
+    rows = (json.dumps({"input": x, "target": y}) + "\n" for x, y in zip(INPUTS, TARGETS, strict=True))
+    pathlib.Path("train.jsonl").write_text("".join(rows))
+    assert main([*FINETUNE, "--steps", "3"]) == 0
+    assert main([*FINETUNE[:-1], "unbroken", "--steps", "6"]) == 0
+    expected["resumed"] = answers(t5keras.T5.from_preset("unbroken"))
+
+    write_wet(pathlib.Path("a.wet.gz"), [("http://a.com/", prose(2)), ("http://b.com/", prose(3))])
+    assert main(["c4", "a.wet.gz", "--output", "c4", "--skip", "bad_words", "--workers", "1"]) == 0
+
+    for path in pathlib.Path("c4").rglob("*.json"):  # They name the temporary folder.
+        path.write_text(path.read_text().replace(f"{os.getcwd()}/", ""))
+    for folder in ("unbroken", "run/logs"):
+        shutil.rmtree(folder)
+    return expected
+
+
+def without_owner(member):
+    member.uname = member.gname = ""
+    return member
+
+
+if __name__ == "__main__":
+    archive = pathlib.Path(sys.argv[1]).resolve()
+    with tempfile.TemporaryDirectory() as name:
+        os.chdir(name)
+        pathlib.Path("expected.json").write_text(json.dumps(store()))
+        with tarfile.open(archive, "x:xz") as tar:
+            for path in sorted(os.listdir()):
+                tar.add(path, filter=without_owner)

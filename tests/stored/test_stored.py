@@ -1,0 +1,63 @@
+"""What a release stored opens in every later one, and gives the answers that it gave then."""
+
+import json
+import pathlib
+import tarfile
+
+import keras
+import pytest
+
+import t5keras
+from t5keras.cli.main import main
+from tests.c4.crawl import prose
+from tests.stored.make import FINETUNE, INPUTS, TARGETS, answers
+
+
+@pytest.fixture(params=sorted(pathlib.Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+def expected(request, tmp_path, monkeypatch):
+    """Unpacks an archive into the working folder."""
+    with tarfile.open(request.param) as tar:
+        tar.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads(pathlib.Path("expected.json").read_text())
+
+
+def assert_answers(model, expected):
+    found = answers(model)
+    assert found["outputs"] == expected["outputs"]
+    assert found["scores"] == pytest.approx(expected["scores"], abs=1e-3)
+
+
+@pytest.mark.parametrize("preset", ["base", "adapted"])
+def test_a_preset_answers_as_it_did(expected, preset):
+    assert_answers(t5keras.T5.from_preset(preset), expected[preset])
+
+
+def test_a_keras_file_answers_as_it_did_and_has_its_optimizer(expected):
+    model = keras.saving.load_model("model.keras", {"T5": t5keras.T5})
+    assert_answers(model, expected["base"])
+    assert int(model.optimizer.iterations) == 200
+
+
+def test_a_litert_export_answers_as_it_did(expected):
+    assert_answers(t5keras.LiteT5("litert"), expected["base"])
+
+
+def test_a_run_resumes_to_the_model_of_an_unbroken_one(expected):
+    assert main([*FINETUNE, "--steps", "6"]) == 0
+    assert_answers(t5keras.T5.from_preset("run"), expected["resumed"])
+
+
+def test_a_mesh_goes_on_with_its_moments(expected):
+    model = t5keras.MeshT5.from_preset("mesh", mesh={"batch": 1, "model": 1})
+    model.load_training_state("mesh")
+    losses = model.fit(INPUTS, TARGETS, batch_size=4, epochs=2, verbose=0).history["loss"]
+    assert losses == pytest.approx(expected["mesh"], abs=1e-5)
+
+
+@pytest.mark.usefixtures("expected")
+def test_a_c4_folder_is_a_corpus(capsys):
+    assert main(["preview", "--text", "c4", "--objective", "lm", "--model", "base"]) == 0
+    shown = capsys.readouterr().out
+    assert prose(2)[0] in shown
+    assert prose(3)[0] in shown
