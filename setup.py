@@ -23,6 +23,7 @@ EXTRAS["test"] = [
     *EXTRAS["xlsx"],
     "apache-beam[dask]>=2.78,<3",
     "hypothesis>=6",
+    "markdown-it-py>=3",
     "mypy>=2",
     "pytest>=9",
     "pytest-xdist>=3",

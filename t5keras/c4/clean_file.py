@@ -83,6 +83,6 @@ def _age(timestamp: str) -> int:
     with contextlib.suppress(ValueError, OverflowError):
         if timestamp.replace(".", "", 1).isdigit():
             return max(0, 2**62 - round(float(timestamp) * 1000))
-        time = datetime.datetime.fromisoformat(timestamp.replace("Z", "+00:00"))
-        return 2**62 - round(time.replace(tzinfo=time.tzinfo or datetime.timezone.utc).timestamp() * 1000)
+        time = datetime.datetime.fromisoformat(timestamp)
+        return 2**62 - round(time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp() * 1000)
     return 2**63

@@ -72,6 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from t5keras.experiments.machine import check_machine
     from t5keras.experiments.model_folder import check_model_folder
     from t5keras.experiments.parsing import parse
     from t5keras.experiments.plan import make_plan
@@ -85,7 +86,9 @@ def run(args: argparse.Namespace) -> None:
     values["trainer"].update(checkpoint_every=500, keep_checkpoints=1, log_every=10)
     values["evaluation"].update(at_start=True, keep_best=True)
     try:
-        plan = make_plan(parse(with_overrides(values, args.set)))
+        experiment = parse(with_overrides(values, args.set))
+        check_machine(experiment)  # Before the plan, which fetches the vocabulary.
+        plan = make_plan(experiment)
         check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
         _introduce(plan)
 

@@ -8,7 +8,9 @@ from t5keras.experiments.schema import Experiment
 
 def check_machine(experiment: Experiment) -> None:
     """It imports TensorFlow only for a mesh, or to look for GPUs where the host's memory is too small."""
-    runtime, workers = experiment.runtime, max(cluster.size(), 1)
+    runtime = experiment.runtime
+    reads_tf_config = runtime.strategy in ("auto", "multi_worker") and not runtime.on_tpu
+    workers = max(cluster.size(), 1) if reads_tf_config else 1
     if runtime.layout and not runtime.on_tpu and workers == 1:
         outline(experiment)  # No devices would help a mesh that does not divide the model.
 

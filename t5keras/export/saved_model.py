@@ -1,8 +1,10 @@
 """The SavedModel format, for TensorFlow Serving."""
 
+import contextlib
 import keyword
+import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -84,7 +86,25 @@ def check(backbone: Backbone, tokenizer: Tokenizer, settings: Settings, folder: 
 def _run(folder: str, columns: Mapping[str, Any]) -> dict[str, Any]:
     """Loads and calls the export in graph mode, as Serving does."""
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
-    with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+    with (
+        _without_deprecation_notices(),
+        tf.Graph().as_default(),
+        tf.compat.v1.Session(config=config) as session,
+    ):
         signature = tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def["with_tokens"]
         feeds = {signature.inputs[name].name: column for name, column in columns.items()}
         return session.run({name: output.name for name, output in signature.outputs.items()}, feeds)
+
+
+@contextlib.contextmanager
+def _without_deprecation_notices() -> Iterator[None]:
+    """TensorFlow 2.22 advises against the graph-mode loader, which is not the user's choice here."""
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return "is deprecated" not in record.getMessage()
+
+    tf.get_logger().addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        tf.get_logger().removeFilter(is_wanted)

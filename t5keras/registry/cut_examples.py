@@ -10,17 +10,18 @@ import seqio
 from t5keras import registry
 from t5keras.errors import DataWarning
 from t5keras.registry import steps
-from t5keras.registry.mixture import tasks_with
+from t5keras.registry.mixture import mixing_rates, tasks_with
 
 SAMPLE_SIZE = 1000
 
 
 def report_cuts(provider: Any, split: str, lengths: Mapping[str, int]) -> None:
     """Judges each task by its first examples: a stream has no end at which all could be counted."""
+    rates = mixing_rates(provider, split)
     samples = {
         task.name: _sample(task, split, lengths)
         for task in tasks_with(provider, split)
-        if not _makes_its_own_lengths(task)
+        if rates[task.name] and not _makes_its_own_lengths(task)
     }
     for feature, key in (("inputs", "input_length"), ("targets", "target_length")):
         limit = lengths[key]

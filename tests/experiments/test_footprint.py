@@ -7,6 +7,8 @@ import pytest
 
 from t5keras import T5
 from t5keras.cli.main import main
+from t5keras.errors import InputError
+from t5keras.experiments.machine import check_machine
 from t5keras.experiments.optimizers import make_optimizer
 from t5keras.experiments.plan import outline
 from t5keras.experiments.yaml_files import load_experiment
@@ -77,3 +79,13 @@ def test_activations_follow_the_rows_on_a_core(plan):
 def test_what_does_not_fit_comes_with_a_remedy(capsys, arguments, status, message):
     assert main(["plan", *arguments]) == status
     assert message in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("runtime", ["runtime.strategy=mirrored", "runtime.tpu=local"])
+def test_only_a_strategy_that_uses_tf_config_is_refused_over_it(monkeypatch, runtime):
+    monkeypatch.setenv(
+        "TF_CONFIG", '{"cluster": {"master": ["a:1"]}, "task": {"type": "master", "index": 0}}'
+    )
+    check_machine(load_experiment("pretrain/tiny", [runtime]))
+    with pytest.raises(InputError, match="TF_CONFIG must name"):
+        check_machine(load_experiment("pretrain/tiny"))

@@ -49,3 +49,11 @@ def test_fit_tells_of_them_too(task):
     model.input_length = 4
     with pytest.warns(DataWarning, match="2 of the first 5 in words"):
         model.fit(task, epochs=0, verbose=0)
+
+
+def test_a_task_with_the_rate_0_is_not_read(task):
+    def missing(split, shuffle_files):
+        raise FileNotFoundError
+
+    unused = seqio.Task("unused", seqio.FunctionDataSource(missing, ["train"]), task.output_features, [])
+    assert notices(seqio.Mixture("both", [(task, 1.0), (unused, 0.0)]), 6, 3) == []

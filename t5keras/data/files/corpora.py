@@ -50,7 +50,7 @@ def read_texts(path: storage.Path) -> Iterator[str]:
     try:
         with open_source(path) as source:
             if not (is_table(source) or starts_as_json(source)):
-                yield from _lines(decode(source))
+                yield from _lines(decode(source, forgives_stray_nul=True))  # It must not end a long run.
             elif (table := read_table(source, Wanted(header=True))).columns:
                 yield from _column(table)
     except OSError as error:  # In a tf.data pipeline, only our own errors keep their message.

@@ -1,6 +1,7 @@
 """Tells a file's format, and hands it to that format's reader."""
 
 import io
+import json
 import re
 from typing import BinaryIO
 
@@ -21,7 +22,15 @@ _JSON_START = re.compile(r'\s*((\[\s*)?\{\s*"[^"\n]*"\s*:|\[\r?\n\s*"|[\[{][\s{]
 
 
 def starts_as_json(source: Source) -> bool:
-    return bool(_JSON_START.match(head_text(source)))
+    """Whether the text opens with JSON, and not with a sentence that opens with JSON."""
+    head = head_text(source)
+    if not _JSON_START.match(head):
+        return False
+    try:
+        _, end = json.JSONDecoder().raw_decode(head := head.lstrip())
+    except (ValueError, RecursionError):  # It goes on past the head, or the reader will name its fault.
+        return True
+    return not re.match(r" +\w", head[end:])
 
 
 def is_table(source: Source) -> bool:

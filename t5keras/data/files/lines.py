@@ -45,7 +45,7 @@ def whole_lines(name: str, pieces: Iterable[str]) -> Iterator[str]:
         yield line.rstrip("\r")
 
 
-def decode(source: Source) -> Iterator[str]:
+def decode(source: Source, forgives_stray_nul: bool = False) -> Iterator[str]:
     """Yields the text a line at a time, with the line's ending. A very long line comes in several pieces."""
     if not source.head:
         return
@@ -55,9 +55,14 @@ def decode(source: Source) -> Iterator[str]:
     newline = None if len(re.findall(r"\r(?![\r\n])", head)) > head.count("\n") else "\n"
     errors = "surrogateescape" if encoding == "utf-8" else "strict"
     text = io.TextIOWrapper(source.file, encoding, errors, newline)
-    eight_bit, number = _EightBit(source.name), 1
+    eight_bit, number, has_warned = _EightBit(source.name), 1, False
     try:
         while piece := text.readline(PIECE):
+            if "\0" in piece and forgives_stray_nul and "\0" not in head:
+                if not has_warned:
+                    notice = f"{source.name}, line {number}: a NUL byte. All such are left out."
+                    warnings.warn(notice, DataWarning, stacklevel=2)
+                piece, has_warned = piece.replace("\0", ""), True
             if "\0" in piece:
                 raise InputError(
                     f"{source.name}, line {number}: a NUL byte, so this is not text. "

@@ -23,6 +23,8 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 # A spreadsheet that splits a CSV at semicolons sees the first column's quotes alone. In the other columns,
 # a semicolon or a line break starts a new cell.
 _INNER_FORMULA = re.compile(r'(?<=[;\r\n])(?="*[=+\-@＝＋－＠])')
+# If such a cell starts with a quote, it may run into the next rows, and undo their first column's quotes too.
+_OPENS_QUOTE = re.compile(r'[;\r\n]("|\Z)')
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 _BREAK = re.compile(r"\r\n|[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
 # JSON allows these inside a string, but many programs split lines at them.
@@ -92,11 +94,15 @@ def _delimited(name: str, file: Any, suffix: str, columns: Sequence[str]) -> Ite
     else:
         writer = csv.writer(file, delimiter="\t")
     header: list[str] = []
-    guarded = 0
+    guarded, first_is_open = 0, False
 
     def write_cells(values: Sequence[Any]) -> None:
-        nonlocal guarded
-        cells = [_guard(value, inside=suffix == ".csv" and at > 0) for at, value in enumerate(values)]
+        nonlocal guarded, first_is_open
+        cells = [
+            _guard(value, inside=suffix == ".csv" and (at > 0 or first_is_open))
+            for at, value in enumerate(values)
+        ]
+        first_is_open |= any(_OPENS_QUOTE.search(value) for value in values[1:] if isinstance(value, str))
         guarded += sum(
             isinstance(cell, str) and cell != value for cell, value in zip(cells, values, strict=True)
         )

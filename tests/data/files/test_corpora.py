@@ -123,3 +123,14 @@ def test_a_folder_leaves_out_hidden_files_and_those_of_an_open_workbook(tmp_path
     for name in ("a.xlsx", "~$a.xlsx", ".hidden"):
         (tmp_path / name).touch()
     assert corpus_files(tmp_path) == [str(tmp_path / "a.xlsx")]
+
+
+def test_a_sentence_that_opens_with_a_json_object_is_prose(texts):
+    line = '{"name": "x"} is a JSON object.'
+    assert texts("a.txt", f"{line}\nMore.\n") == [line, "More."]
+
+
+def test_a_stray_nul_deep_in_plain_text_is_left_out_with_one_warning(texts):
+    with pytest.warns(DataWarning, match="line 50001: a NUL byte") as caught:
+        assert texts("a.txt", "Some words.\n" * 50_000 + "a\0b\nc\0\n")[-2:] == ["ab", "c"]
+    assert len(caught) == 1

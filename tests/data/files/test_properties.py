@@ -11,7 +11,7 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from t5keras.data.files import json_values, open_output, read_examples
@@ -156,6 +156,7 @@ def test_a_csv_that_we_write_is_read_back(folder, rows):
 
 
 @settings(max_examples=200)
+@example(rows=[("", ";"), (";=", "")], opened=("c.csv", ";"))
 @given(
     rows=st.lists(st.tuples(RISKY, RISKY), min_size=1, max_size=3),
     opened=st.sampled_from([("c.csv", ","), ("c.csv", ";"), ("c.tsv", "\t")]),
