@@ -21,7 +21,7 @@ demo: install
 install: $(VENV)/.installed
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 15
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 15
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

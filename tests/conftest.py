@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -19,6 +20,8 @@ gc.set_threshold(100_000)  # As the command line does: tracing makes millions of
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+# Hypothesis 6.177 also draws the constants of whichever modules earlier tests imported, whatever the seed.
+providers._get_local_constants = lambda: providers._local_constants
 
 SHARED = pathlib.Path(__file__).resolve().parents[2] / "shared"
 
@@ -31,6 +34,27 @@ def pytest_sessionstart(session):
     config = importlib.import_module("tensorflow").config
     cpu = config.list_physical_devices("CPU")[0]
     config.set_logical_device_configuration(cpu, [config.LogicalDeviceConfiguration()] * 4)
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that neither of two workers ends long after the other."""
+    slow = (
+        "test_parity",
+        "test_workers",
+        "mesh/",
+        "export/",
+        "lite/",
+        "training/",
+        "experiments/",
+        "test_fit",
+    )
+    slow += ("test_jax", "test_saving", "test_install", "test_generate", "docs/", "stored/", "cli/")
+
+    def rank(item):
+        file = item.nodeid.partition("::")[0]
+        return next((index for index, part in enumerate(slow) if part in file), len(slow))
+
+    items.sort(key=rank)
 
 
 def pytest_collection_finish():

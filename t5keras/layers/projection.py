@@ -17,9 +17,12 @@ def project(x: Tensor, kernel: Tensor) -> Tensor:
     outputs, inputs = kernel.shape
     rows = ops.reshape(x, (-1, inputs))  # Flat, or the kernel's gradient would be made once for each row.
     step = runtime() if x.shape[-2] == 1 else None
+    # With AVX-512, einsum's gradient adds up all outputs in one run, and loses two digits on a vocabulary.
+    is_too_wide = outputs > 16_384 and runtime() == "onednn-avx512" and step is None
+    is_16_bit = keras.backend.standardize_dtype(x.dtype) != "float32"
     if step in ("eigen", "xla"):  # They are far slower with the kernel last.
         y = ops.transpose(ops.matmul(kernel, ops.transpose(rows)))
-    elif step == "onednn" or runtime() == "litert" or keras.backend.standardize_dtype(x.dtype) != "float32":
+    elif step == "onednn" or runtime() == "litert" or is_16_bit or is_too_wide:
         y = ops.matmul(rows, ops.transpose(kernel))
     else:
         # This gives the kernel's gradient without transposing it, but is far slower in 16 bits on a CPU.

@@ -136,3 +136,10 @@ def test_a_decoding_step_is_the_same_product_for_every_runtime(runtime):
     )
     with tracing_for(runtime):
         np.testing.assert_allclose(project(x, kernel), x @ kernel.T, atol=1e-5)
+
+
+def test_a_vocabularys_gradient_is_not_left_to_einsum_under_avx512():
+    specs = tf.TensorSpec([None, None, 4]), tf.TensorSpec([32128, 4])
+    with tracing_for("onednn-avx512"):
+        graph = tf.function(project, autograph=False).get_concrete_function(*specs).graph
+    assert {op.type for op in graph.get_operations()} & {"Einsum", "MatMul"} == {"MatMul"}

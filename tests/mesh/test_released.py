@@ -59,4 +59,4 @@ def test_logits_translations_and_gradients_match_and_a_fine_tuned_model_loads(me
     loaded, texts = T5.from_preset(tmp_path), model.generate(INPUTS, **OPTIONS[mesh])
     assert loaded.generate(INPUTS, **OPTIONS[mesh]) == texts
     learned = np.mean([text == target for text, target in zip(texts, GERMAN, strict=True)])
-    assert evaluation.results[task.name].metrics["accuracy"] == 100 * learned >= 75
+    assert evaluation.best[task.name].metrics["accuracy"] == 100 * learned >= 75
