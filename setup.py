@@ -28,9 +28,9 @@ EXTRAS["test"] = [
     "pytest>=9",
     "pytest-xdist>=3",
     "ruff>=0.17",
-    "safetensors>=0.5",
     "torch>=2.13",
     "transformers>=5.27,<6",
+    "types-psutil",
     "types-PyYAML",
     "types-tqdm",
 ]
@@ -56,6 +56,8 @@ setup(
         "ai-edge-litert>=2.3,<3",
         "filelock>=3.12",
         "flatbuffers>=24.3.25",
+        "fsspec>=2025.3",
+        "gcsfs>=2025.3",
         "huggingface_hub>=1.0,<3",
         "keras>=3.16,<4",
         # t5keras/c4/language.py overrides private methods of its detector.
@@ -65,9 +67,13 @@ setup(
         "numpy>=2",
         # tensorflow-metadata 1.21 needs it without saying so.
         "protobuf>=6.31.1",
+        "psutil>=6",
+        "pydantic>=2.10,<3",
         "pyyaml>=6",
         "rouge-score>=0.1.2",
+        "ruamel.yaml>=0.18.10,<0.20",
         "sacrebleu>=2.4,<3",
+        "safetensors>=0.5",
         "scikit-learn>=1.4.2",
         "scipy>=1.13",
         # 0.2.2 splits ties unlike the copy inside TF Text 2.22, and 0.2.3 needs protobuf 7 without saying so.

@@ -3,7 +3,7 @@
 import os
 import re
 
-from t5keras import storage
+from t5keras.io import storage
 
 FOLDER = "checkpoints"
 # Written last and deleted first. That needs no rename of a folder, which an object store cannot do at once.

@@ -4,8 +4,9 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-from t5keras import config_json, hub, storage
+from t5keras import config_json, hub
 from t5keras.errors import InputError
+from t5keras.io import storage
 from t5keras.manifest import EXPORT_FILE, read_manifest
 from t5keras.settings import check_names, whole_number
 

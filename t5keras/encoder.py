@@ -7,11 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.data.reads_text import ReadsText
 from t5keras.data.strings import as_list, pad
 from t5keras.errors import InputError
+from t5keras.io import storage
 from t5keras.layers import Embedding, Stack, fully_visible_mask
 from t5keras.layers.base import FixedPolicy, Tensor, blank_weights
 from t5keras.models.weights import named_weights

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.errors import InputError
+from t5keras.io import storage
 from t5keras.layers.base import Tensor
 from t5keras.models.ensemble import EnsembleBackbone
 from t5keras.presets.room import check_room

@@ -10,8 +10,10 @@ import sys
 import warnings
 from typing import Any
 
-from t5keras import checkpoint_folders, storage
+from t5keras import checkpoint_folders
 from t5keras.errors import InputError, first_line, suggest
+from t5keras.io import storage
+from t5keras.io.json_files import read_json
 from t5keras.released import RELEASES, Release
 
 CONFIG_FILE = "config.json"
@@ -44,17 +46,6 @@ class Source(abc.ABC):
         """Returns the object in a JSON file, or None if the preset has no such file."""
         path = self.find(file)
         return None if path is None else read_json(path)
-
-
-def read_json(path: str) -> dict[str, Any]:
-    content = storage.read_small_file(path, "a JSON file of a model")
-    try:
-        values = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Copy or save the preset again.") from None
-    if not isinstance(values, dict):
-        raise InputError(f"{path} must hold a JSON object, not a {type(values).__name__}.")
-    return values
 
 
 class _Folder(Source):

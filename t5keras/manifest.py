@@ -4,6 +4,7 @@ from typing import Any
 
 from t5keras.errors import InputError
 from t5keras.hub import Source
+from t5keras.io.json_files import check_version
 
 MANIFEST_FILE = "t5keras.json"
 FORMAT_VERSION = 1
@@ -23,14 +24,3 @@ def read_manifest(source: Source) -> dict[str, dict[str, Any]]:
         if not isinstance(section, dict):
             raise InputError(f"{where}: {name} must be a JSON object, not {section!r}.")
     return sections
-
-
-def check_version(where: str, values: dict[str, Any], newest: int) -> None:
-    version = values.get("format_version")
-    if type(version) is not int or version < 1:
-        raise InputError(f"{where}: format_version must be a whole number above 0, not {version!r}.")
-    if version > newest:
-        raise InputError(
-            f"{where} has format version {version}, and this t5keras reads up to {newest}. "
-            "Upgrade t5keras to load it."
-        )

@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
-from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.data.reads_text import ReadsText
 from t5keras.errors import InputError
 from t5keras.inference.answers import Answers
+from t5keras.io import storage
 from t5keras.layers.base import FixedPolicy
 from t5keras.mesh import state
 from t5keras.mesh.backbone import ShardedBackbone, compute_dtype, fullest_core

@@ -6,10 +6,10 @@ from typing import Any
 
 import keras
 
-from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.errors import InputError
 from t5keras.export.export_model import export_model
+from t5keras.io import storage
 from t5keras.layers.base import FixedPolicy, Tensor, blank_weights
 from t5keras.models import additions
 from t5keras.models.backbone import Backbone

@@ -6,6 +6,7 @@ import os
 import pathlib
 import sys
 
+import fsspec
 import pytest
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
@@ -22,6 +23,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # Hypothesis 6.177 also draws the constants of whichever modules earlier tests imported, whatever the seed.
 providers._get_local_constants = lambda: providers._local_constants
+
+fsspec.register_implementation("ram", "tests.bucket.Bucket")
 
 SHARED = pathlib.Path(__file__).resolve().parents[2] / "shared"
 

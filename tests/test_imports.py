@@ -27,6 +27,8 @@ ROWS = [
     {"layers"},
     {"config", "text"},
     {"c4"},
+    {"hub", "manifest", "checkpoint_folders"},
+    {"io"},
 ]
 SLOW = {"tensorflow", "tensorflow_text", "keras", "seqio", "tensorflow_datasets", "apache_beam", "jax"}
 

@@ -9,8 +9,8 @@ import re
 import urllib.request
 from collections.abc import Iterable
 
-from t5keras import storage
 from t5keras.errors import InputError
+from t5keras.io import storage
 
 # The English "List of Dirty, Naughty, Obscene, and Otherwise Bad Words" (CC BY 4.0), at the commit TFDS pins.
 URL = (

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from t5keras import storage
 from t5keras.c4 import urls
 from t5keras.c4.cleaner import Cleaner
 from t5keras.c4.inputs import find_inputs
@@ -19,6 +18,7 @@ from t5keras.c4.progress import watching
 from t5keras.c4.report import Report, gather
 from t5keras.c4.settings import OPTIONAL_RULES, Settings
 from t5keras.errors import DataWarning, InputError
+from t5keras.io import storage
 
 _INPUT_BYTES_PER_BUCKET = 64 << 20
 _MIN_BUCKETS, _MAX_BUCKETS = 16, 4096

@@ -9,13 +9,13 @@ import json
 
 import numpy as np
 
-from t5keras import storage
 from t5keras.c4 import duplicates, urls
 from t5keras.c4.cleaner import lines_of
 from t5keras.c4.inputs import InputFile
 from t5keras.c4.job import Job, write_json
 from t5keras.c4.page import Notes, Page
 from t5keras.c4.tally import Tally
+from t5keras.io import storage
 
 
 def clean_file(file: InputFile, job: Job) -> None:

@@ -10,13 +10,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
-from t5keras import storage
 from t5keras.c4 import layout
 from t5keras.c4.json_pages import read_json_lines
 from t5keras.c4.page import Notes, Page
 from t5keras.c4.stretches import GZIP_MAGIC, stretches
 from t5keras.c4.wet import RECORD_START, read_wet
 from t5keras.errors import InputError, suggest
+from t5keras.io import storage
 
 _END_BYTES = 1 << 16
 _WANTED = 'Give WET files (*.warc.wet.gz), or UTF-8 JSON Lines with a "text" in each line.'

@@ -9,9 +9,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from t5keras import storage
 from t5keras.c4.cleaner import Cleaner
 from t5keras.c4.inputs import InputFile
+from t5keras.io import storage
 
 CLEANED = "cleaned"
 STAGED = "staged"

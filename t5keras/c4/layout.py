@@ -3,8 +3,8 @@
 import fnmatch
 import os
 
-from t5keras import storage
 from t5keras.errors import InputError
+from t5keras.io import storage
 
 # Of report.json and everything under STATE.
 FORMAT_VERSION = 1

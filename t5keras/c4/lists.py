@@ -8,8 +8,8 @@ import re
 import zlib
 from collections.abc import Iterator
 
-from t5keras import storage
 from t5keras.errors import InputError
+from t5keras.io import storage
 
 _NO_LIST = re.compile(r'(?i)<(!doctype|html|\?xml)|404: not found|[\[{]\s*("|$)')
 

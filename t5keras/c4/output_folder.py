@@ -8,13 +8,13 @@ from typing import Any
 
 import filelock
 
-from t5keras import storage
 from t5keras.c4.inputs import InputFile, absolute
 from t5keras.c4.job import CLEANED, STAGED, read_json, write_json
 from t5keras.c4.layout import FORMAT_VERSION, REPORT, STATE, is_shard
 from t5keras.c4.report import Report
 from t5keras.c4.settings import flag
 from t5keras.errors import InputError
+from t5keras.io import storage
 
 _ELSEWHERE = "Give another --output, or --overwrite to replace it."
 _RUN_KEYS: dict[str, type] = {"settings": dict, "inputs": dict, "finished": bool}

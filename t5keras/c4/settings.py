@@ -5,11 +5,11 @@ import numbers
 import os
 from collections.abc import Collection
 
-from t5keras import storage
 from t5keras.c4 import rules
 from t5keras.c4.duplicates import SPAN_LENGTH
 from t5keras.c4.language import languages
 from t5keras.errors import InputError, suggest
+from t5keras.io import storage
 
 # In the order in which they apply.
 RULES = (

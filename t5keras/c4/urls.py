@@ -7,10 +7,10 @@ import urllib.parse
 
 import numpy as np
 
-from t5keras import storage
 from t5keras.c4.duplicates import digest
 from t5keras.c4.lists import read_entries
 from t5keras.errors import InputError
+from t5keras.io import storage
 
 _SCHEME = re.compile(r"https?://(?:www\.)?")
 _TRACKING = ("utm_", "ref", "feed")

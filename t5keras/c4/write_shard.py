@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t5keras import storage
 from t5keras.c4 import duplicates, rules
 from t5keras.c4.clean_file import json_line
 from t5keras.c4.job import Job, write_json
@@ -18,6 +17,7 @@ from t5keras.c4.page import Page
 from t5keras.c4.settings import Settings
 from t5keras.c4.tally import Tally
 from t5keras.c4.urls import split_of
+from t5keras.io import storage
 
 
 class Judged(NamedTuple):

@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from t5keras import storage
 from t5keras.cli.file_options import add_file_options, chosen_template
 from t5keras.cli.model_options import add_model_options, load_model, text_side
 from t5keras.cli.task_options import add_task_options, apply_task_options
@@ -22,6 +21,7 @@ from t5keras.evaluation import submission
 from t5keras.evaluation.results import BENCHMARKS, Result, all_metrics, unscored_tasks
 from t5keras.evaluation.table import format_table
 from t5keras.evaluation.text_metrics import TEXT_METRICS, text_metric
+from t5keras.io import storage
 from t5keras.settings import MAX_BATCH_SIZE, MAX_LENGTH, Decoding, whole_number
 from t5keras.text import cuts
 from t5keras.text.template import Template

@@ -9,10 +9,10 @@ import threading
 import warnings
 from collections.abc import Iterator
 
-from t5keras import storage
 from t5keras.data.sentence_sample import SAMPLE_SIZE, Contribution, Corpus, draw_sample
 from t5keras.errors import DataWarning, InputError
 from t5keras.hub import CONFIG_FILE
+from t5keras.io import storage
 from t5keras.text.tokenizer import Tokenizer
 from t5keras.text.tokenizer_files import MODEL_FILE
 from t5keras.text.vocabulary_training import CHARACTER_COVERAGE, check_options, train_vocabulary

@@ -8,9 +8,9 @@ import os
 import random
 from collections.abc import Iterable, Iterator, Sequence
 
-from t5keras import storage
 from t5keras.data.files.corpora import corpus_files, read_texts
 from t5keras.errors import InputError
+from t5keras.io import storage
 from t5keras.settings import whole_number
 from t5keras.text.vocabulary_training import split_text
 

@@ -7,9 +7,9 @@ import os
 import warnings
 from typing import Any
 
-from t5keras import storage
 from t5keras.errors import DataWarning, InputError
 from t5keras.evaluation.results import Result
+from t5keras.io import storage
 
 FOLDER = "best"
 RECORD_FILE = "best.json"

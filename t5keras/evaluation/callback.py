@@ -8,12 +8,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from t5keras import storage
 from t5keras.errors import DataWarning, InputError
 from t5keras.evaluation.best import Best, BestModels
 from t5keras.evaluation.evaluator import evaluate_split
 from t5keras.evaluation.results import Result, all_metrics
 from t5keras.evaluation.task_split import TaskSplit, read_tasks
+from t5keras.io import storage
 from t5keras.settings import Decoding, whole_number
 from t5keras.text import cuts
 

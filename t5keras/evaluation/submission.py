@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from t5keras import storage
 from t5keras.errors import DataWarning, InputError
 from t5keras.evaluation.results import Prediction, Result
+from t5keras.io import storage
 
 
 class Form(NamedTuple):

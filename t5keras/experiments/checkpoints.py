@@ -7,10 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from t5keras import checkpoint_folders, hub, storage
+from t5keras import checkpoint_folders
 from t5keras.errors import InputError, first_line
 from t5keras.experiments.stream import Stream
-from t5keras.manifest import check_version
+from t5keras.io import storage
+from t5keras.io.json_files import check_version, read_json
 from t5keras.settings import whole_number
 from t5keras.workers import LOST_CONNECTION, Workers
 
@@ -74,7 +75,7 @@ class Checkpoints:
             )
         if folder is None:
             return 0
-        marker = hub.read_json(os.path.join(folder, checkpoint_folders.MARKER))
+        marker = read_json(os.path.join(folder, checkpoint_folders.MARKER))
         check_version(folder, marker, FORMAT_VERSION)
         if marker.get("shards", 1) != self._stream.shard[1]:
             raise InputError(

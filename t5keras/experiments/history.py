@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from t5keras import storage
 from t5keras.experiments.model_folder import LOGS, METRICS
+from t5keras.io import storage
 
 
 class History:
@@ -36,8 +36,11 @@ class History:
         self.records.append({"step": step, **values})
         if self._writer is None:
             return
-        with storage.open_file(self._path, "ab") as file:
-            file.write(_line(self.records[-1]))
+        if storage.is_remote(self._path):  # An object store cannot append.
+            storage.write_bytes(self._path, b"".join(map(_line, self.records)))
+        else:
+            with storage.open_file(self._path, "ab") as file:
+                file.write(_line(self.records[-1]))
         try:
             with self._writer.as_default(step):
                 for name, value in values.items():

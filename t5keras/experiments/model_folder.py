@@ -10,12 +10,13 @@ from typing import Any
 
 import filelock
 
-from t5keras import checkpoint_folders, storage
+from t5keras import checkpoint_folders
 from t5keras.errors import InputError
 from t5keras.experiments import yaml_files
 from t5keras.experiments.plan import Plan
 from t5keras.experiments.schema import Runtime
 from t5keras.hub import CONFIG_FILE
+from t5keras.io import storage
 from t5keras.presets.load import open_preset
 from t5keras.presets.save import save_preset
 

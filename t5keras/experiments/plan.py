@@ -5,12 +5,12 @@ import math
 import os
 from typing import Any
 
-from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.data import objectives
 from t5keras.errors import InputError
 from t5keras.experiments.schema import DEFAULT_BATCH_SIZE, Data, Experiment, Model
 from t5keras.experiments.splits import Split, read_splits
+from t5keras.io import storage
 from t5keras.presets.load import open_preset
 from t5keras.released import RELEASES
 from t5keras.settings import Settings

@@ -7,7 +7,6 @@ import os
 import keras
 import tensorflow as tf
 
-from t5keras import storage
 from t5keras.experiments import devices, feeds, model_folder
 from t5keras.experiments.checkpoints import Checkpoints
 from t5keras.experiments.history import History
@@ -18,6 +17,7 @@ from t5keras.experiments.signals import deferred_signals
 from t5keras.experiments.stream import Stream
 from t5keras.experiments.supervisor import Supervisor
 from t5keras.experiments.validation import Record, Validation
+from t5keras.io import storage
 from t5keras.workers import Workers
 
 

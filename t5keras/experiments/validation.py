@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from t5keras import storage
 from t5keras.errors import DataWarning
 from t5keras.evaluation.callback import TaskEvaluation
 from t5keras.evaluation.evaluator import evaluate_texts
 from t5keras.experiments.model_folder import BEST
 from t5keras.experiments.plan import Plan
 from t5keras.experiments.splits import Split
+from t5keras.io import storage
 from t5keras.t5 import T5
 
 Record = dict[str, Any]

@@ -5,11 +5,11 @@ import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from t5keras import storage
 from t5keras.errors import InputError, suggest
 from t5keras.experiments.parsing import parse
 from t5keras.experiments.schema import Experiment
 from t5keras.experiments.yaml_syntax import MAX_DEPTH, dump_yaml, load_yaml, read_yaml
+from t5keras.io import storage
 
 FORMAT_VERSION = 1
 SHIPPED = pathlib.Path(__file__).parents[1] / "configs"

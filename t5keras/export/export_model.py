@@ -5,10 +5,11 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from t5keras import __version__, storage
+from t5keras import __version__
 from t5keras.backend import needs_tensorflow
 from t5keras.errors import InputError
 from t5keras.export import formats, output_folder
+from t5keras.io import storage
 from t5keras.models.backbone import Backbone
 from t5keras.settings import Decoding, Settings
 from t5keras.text.tokenizer import Tokenizer

@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from t5keras import storage
 from t5keras.errors import InputError
+from t5keras.io import storage
 from t5keras.manifest import EXPORT_FILE, EXPORT_FORMAT_VERSION
 
 _PARTIAL, _EARLIER = ".export.partial", ".export.earlier"

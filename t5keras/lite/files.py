@@ -4,10 +4,11 @@ import dataclasses
 import json
 import os
 
-from t5keras import hub, storage
 from t5keras.config import T5Config
 from t5keras.errors import InputError
-from t5keras.manifest import EXPORT_FILE, EXPORT_FORMAT_VERSION, check_version
+from t5keras.io import storage
+from t5keras.io.json_files import check_version, read_json
+from t5keras.manifest import EXPORT_FILE, EXPORT_FORMAT_VERSION
 from t5keras.settings import Settings
 from t5keras.text import tokenizer_files
 from t5keras.text.tokenizer import Tokenizer
@@ -48,7 +49,7 @@ def read_description(folder: str) -> tuple[T5Config, Tokenizer, Settings]:
             f"{folder} has no {EXPORT_FILE}, so it is not an export. "
             "Make one with `t5keras export --format litert`."
         )
-    export = hub.read_json(os.path.join(folder, EXPORT_FILE))
+    export = read_json(os.path.join(folder, EXPORT_FILE))
     check_version(os.path.join(folder, EXPORT_FILE), export, EXPORT_FORMAT_VERSION)
     if export.get("format") != "litert":
         raise InputError(
@@ -58,7 +59,7 @@ def read_description(folder: str) -> tuple[T5Config, Tokenizer, Settings]:
     for name in (MODEL_FILE, _SHAPE_FILE, tokenizer_files.MODEL_FILE):
         if not storage.is_file(os.path.join(folder, name)):
             raise InputError(f"{folder} has no {name}. Copy the whole folder, or export the model again.")
-    shape = hub.read_json(os.path.join(folder, _SHAPE_FILE))
+    shape = read_json(os.path.join(folder, _SHAPE_FILE))
     vocabulary = storage.read_bytes(os.path.join(folder, tokenizer_files.MODEL_FILE))
     try:
         tokenizer = Tokenizer(vocabulary, **shape["tokenizer"])

@@ -2,9 +2,9 @@
 
 import os
 
-from t5keras import storage
 from t5keras.errors import InputError
 from t5keras.inference.answers import Answers
+from t5keras.io import storage
 from t5keras.lite import files
 from t5keras.lite.network import Network
 from t5keras.lite.runner import Runner

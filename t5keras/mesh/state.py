@@ -4,8 +4,9 @@ import json
 import math
 import os
 
-from t5keras import hub, storage
 from t5keras.errors import InputError
+from t5keras.io import storage
+from t5keras.io.json_files import read_json
 from t5keras.mesh.trainer import Trainer
 from t5keras.presets import tensor_file
 
@@ -41,7 +42,7 @@ def load_state(folder: storage.Path, trainer: Trainer) -> None:
                 f"{needed} is missing, so no mesh saved its training state there. "
                 "To start anew from the folder's weights, load it as a preset only."
             )
-    state = hub.read_json(path)
+    state = read_json(path)
     if "format_version" not in state:
         raise InputError(f"{path} was not written by save_training_state. Name a folder that it wrote to.")
     if state["format_version"] != FORMAT_VERSION:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.errors import DataWarning, InputError, first_line
-from t5keras.manifest import check_version
+from t5keras.io import storage
+from t5keras.io.json_files import check_version
 from t5keras.presets import tensor_file
 from t5keras.presets.load import check_variables
 from t5keras.settings import Settings

@@ -5,10 +5,10 @@ import dataclasses
 import zlib
 from typing import Any
 
-from t5keras import storage
 from t5keras.config import T5Config
 from t5keras.errors import InputError, first_line
-from t5keras.manifest import check_version
+from t5keras.io import storage
+from t5keras.io.json_files import check_version
 from t5keras.settings import Settings
 from t5keras.text.tokenizer import Tokenizer
 

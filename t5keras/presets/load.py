@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from t5keras import hub, storage
+from t5keras import hub
 from t5keras.config import read_config
 from t5keras.errors import InputError
+from t5keras.io import storage
 from t5keras.manifest import MANIFEST_FILE, read_manifest
 from t5keras.presets import names, shards
 from t5keras.presets.tensor_file import Entry

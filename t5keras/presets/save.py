@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from t5keras import config_json, storage
+from t5keras import config_json
 from t5keras.config import T5Config
 from t5keras.errors import InputError
 from t5keras.hub import CONFIG_FILE
+from t5keras.io import storage
 from t5keras.manifest import FORMAT_VERSION, MANIFEST_FILE
 from t5keras.presets import names, shards, tensor_file, tokenizer_json
 from t5keras.presets.load import check_variables

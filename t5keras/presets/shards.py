@@ -8,6 +8,7 @@ from typing import Any
 
 from t5keras import hub
 from t5keras.errors import InputError
+from t5keras.io.json_files import read_json
 from t5keras.presets import tensor_file
 
 WEIGHTS_FILE = "model.safetensors"
@@ -65,7 +66,7 @@ def index(files: Mapping[str, Shapes]) -> dict[str, Any]:
 
 
 def _shard_names(index_path: str) -> list[str]:
-    weight_map = hub.read_json(index_path).get("weight_map")
+    weight_map = read_json(index_path).get("weight_map")
     if not isinstance(weight_map, dict):
         raise InputError(f"{index_path} has no weight_map. Copy the preset again.")
     for shard in weight_map.values():

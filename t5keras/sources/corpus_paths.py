@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from t5keras import storage
 from t5keras.c4.layout import is_shard
 from t5keras.data.files import can_reread
 from t5keras.data.files.corpora import corpus_files
 from t5keras.errors import InputError
+from t5keras.io import storage
 
 Patterns = storage.Path | Sequence[storage.Path]
 

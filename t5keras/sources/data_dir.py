@@ -2,7 +2,7 @@
 
 import os
 
-from t5keras import storage
+from t5keras.io import storage
 
 _folder: str | None = None
 

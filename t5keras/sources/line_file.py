@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from t5keras.data.files.source import open_source
 from t5keras.errors import InputError
+from t5keras.io.storage import open_file
 from t5keras.sources.file_format import Order
-from t5keras.storage import open_file
 
 MAX_LINE_BYTES = 256_000_000  # SQuAD's training set is one line of 30 MB.
 

@@ -8,8 +8,8 @@ import seqio
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
-from t5keras import storage
 from t5keras.errors import InputError, suggest
+from t5keras.io import storage
 from t5keras.sources.data_dir import get_data_dir
 from t5keras.sources.file_format import Contents, FileFormat, Order
 

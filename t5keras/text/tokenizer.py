@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from t5keras import hub, storage
+from t5keras import hub
 from t5keras.errors import InputError
+from t5keras.io import storage
 from t5keras.settings import whole_number
 from t5keras.text import pieces, tokenizer_files
 from t5keras.text.loss_report import LossReport

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from t5keras import storage
 from t5keras.data.reads_text import ReadsText
 from t5keras.errors import DataWarning
+from t5keras.io import storage
 from t5keras.models import additions
 from t5keras.models.backbone import Backbone
 from t5keras.presets import adapter_file

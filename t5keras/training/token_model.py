@@ -8,12 +8,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from t5keras import hub, storage
 from t5keras.backend import needs_tensorflow
 from t5keras.data import features
 from t5keras.errors import InputError
+from t5keras.io import storage
+from t5keras.io.json_files import check_version, read_json
 from t5keras.layers.base import Tensor
-from t5keras.manifest import check_version
 from t5keras.settings import whole_number
 from t5keras.training.accumulation import TokenWeightedUpdates
 from t5keras.training.accuracy import TokenAccuracy
@@ -126,7 +126,7 @@ class TokenModel(DistributedModel):
         marker = os.path.join(folder, "state.json")
         if not (storage.is_file(marker) and storage.is_file(os.path.join(folder, "state.index"))):
             raise InputError(f"{folder} holds no training state. save_training_state writes one.")
-        check_version(marker, hub.read_json(marker), STATE_FORMAT_VERSION)
+        check_version(marker, read_json(marker), STATE_FORMAT_VERSION)
         state = self._training_state()
         state.read(os.path.join(folder, "state"), self._checkpoint_options()).assert_consumed()
 

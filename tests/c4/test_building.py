@@ -8,11 +8,12 @@ import filelock
 import psutil
 import pytest
 
-from t5keras import c4, storage
+from t5keras import c4
 from t5keras.c4 import pipeline
 from t5keras.c4.cleaner import Cleaner
 from t5keras.c4.inputs import InputFile
 from t5keras.errors import DataWarning, InputError
+from t5keras.io import storage
 from tests.c4.crawl import SPAN, contents, prose, read_pages, write_wet
 
 SETTINGS = c4.Settings(skip=["bad_words"], validation_fraction=0.3)

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from t5keras import storage
 from t5keras.cli.main import main
+from t5keras.io import storage
 from t5keras.text.tokenizer import Tokenizer
 
 ENGLISH = "".join(f"ferry {number:03} leaves the harbour at seven.\n" for number in range(100))

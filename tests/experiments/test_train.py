@@ -17,13 +17,14 @@ import pytest
 import tensorflow as tf
 import yaml
 
-from t5keras import InputError, checkpoint_folders, storage
+from t5keras import InputError, checkpoint_folders
 from t5keras.cli.main import main
 from t5keras.experiments import feeds, model_folder
 from t5keras.experiments.plan import make_plan
 from t5keras.experiments.progress import Progress
 from t5keras.experiments.validation import best_record
 from t5keras.experiments.yaml_files import load_experiment
+from t5keras.io import storage
 from t5keras.presets import tensor_file
 from t5keras.presets.load import open_preset
 

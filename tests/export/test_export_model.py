@@ -5,8 +5,9 @@ import os
 
 import pytest
 
-from t5keras import Ensemble, InputError, storage
+from t5keras import Ensemble, InputError
 from t5keras.export import formats
+from t5keras.io import storage
 from tests import tiny
 
 DESCRIPTION = "t5keras_export.json"

@@ -6,8 +6,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from t5keras import storage
 from t5keras.errors import InputError
+from t5keras.io import storage
 from t5keras.presets.load import open_preset
 from t5keras.presets.save import save_preset
 from t5keras.settings import Decoding, Settings

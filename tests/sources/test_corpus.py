@@ -10,8 +10,8 @@ import pyarrow.parquet
 import pytest
 import seqio
 
-from t5keras import storage
 from t5keras.errors import DataWarning, InputError
+from t5keras.io import storage
 from t5keras.sources import Corpus, corpus_reader
 
 

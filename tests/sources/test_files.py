@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 
 import t5keras
-from t5keras import DataWarning, InputError, sources, storage
+from t5keras import DataWarning, InputError, sources
+from t5keras.io import storage
 from t5keras.sources import line_file
 
 SST = "glue/SST-2/train.tsv"

@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from t5keras import storage
 from t5keras.errors import InputError, suggest
+from t5keras.io import storage
 
 _HEAD_BYTES = 1 << 16
 

@@ -4,12 +4,12 @@ import dataclasses
 import os
 from collections.abc import Sequence
 
-from t5keras import storage
 from t5keras.errors import InputError, suggest
 from t5keras.experiments import yaml_files, yaml_syntax
 from t5keras.experiments.schema import Experiment
 from t5keras.experiments.studies.chains import check_baseline, experiments_of, laid_over
 from t5keras.experiments.studies.schema import PHASES, Study, Values, parse_study
+from t5keras.io import storage
 
 FORMAT_VERSION = 1
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 
-from t5keras import storage
+from t5keras.io import storage
 
 _MOST_TO_READ = 1 << 28
 _END_BYTES = 1 << 16

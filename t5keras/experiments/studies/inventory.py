@@ -6,7 +6,7 @@ from typing import Any
 
 import seqio
 
-from t5keras import checkpoint_folders, registry, storage
+from t5keras import checkpoint_folders, registry
 from t5keras.errors import InputError, suggest
 from t5keras.evaluation.results import BENCHMARKS
 from t5keras.evaluation.task_metrics import TaskMetrics
@@ -15,6 +15,7 @@ from t5keras.experiments.studies.chains import DATA_DIR
 from t5keras.experiments.studies.fingerprints import fingerprint
 from t5keras.experiments.studies.schema import Task
 from t5keras.experiments.studies.stages import Data
+from t5keras.io import storage
 from t5keras.metrics.contract import names_of
 from t5keras.registry.faults import explained
 from t5keras.registry.lookup import find

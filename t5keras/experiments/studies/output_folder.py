@@ -5,11 +5,12 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from t5keras import hub, storage
 from t5keras.errors import InputError
 from t5keras.experiments.model_folder import check_writable
 from t5keras.experiments.studies import stages
 from t5keras.experiments.studies.schema import Study
+from t5keras.io import storage
+from t5keras.io.json_files import read_json
 
 FORMAT_VERSION = 1
 MARKER, RESULT = "studies.json", "result.json"
@@ -93,7 +94,7 @@ def _read(path: str, key: str, is_whole: Callable[[Any], bool]) -> Any:
 
 def _json(path: str) -> dict[str, Any]:
     try:
-        return hub.read_json(path)
+        return read_json(path)
     except InputError:
         raise _damaged(path) from None
 

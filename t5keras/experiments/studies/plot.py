@@ -4,8 +4,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from t5keras import storage
 from t5keras.experiments.studies.table import Cell, Table
+from t5keras.io import storage
 
 _PANELS_ACROSS = 4
 _OURS, _PAPER = "#1f5fa8", "#c2571a"

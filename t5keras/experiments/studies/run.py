@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 import keras
 
-from t5keras import storage
 from t5keras.ensemble import Ensemble
 from t5keras.errors import DataWarning, InputError
 from t5keras.evaluation import best
@@ -31,6 +30,7 @@ from t5keras.experiments.studies.stages import Agenda, Stage
 from t5keras.experiments.studies.stand_ins import StandIns
 from t5keras.experiments.studies.table import Table, make_table, write_csv
 from t5keras.experiments.train import train
+from t5keras.io import storage
 from t5keras.registry.loading import load_tasks
 from t5keras.sources.data_dir import get_data_dir, set_data_dir
 from t5keras.workers import Workers

@@ -10,7 +10,7 @@ from typing import Any
 
 import seqio
 
-from t5keras import registry, sources, storage
+from t5keras import registry, sources
 from t5keras.data import sentence_sample
 from t5keras.errors import InputError
 from t5keras.experiments.schema import Experiment
@@ -25,6 +25,7 @@ from t5keras.experiments.studies.inventory import (
     members,
 )
 from t5keras.experiments.studies.schema import Study, Task, Tiny
+from t5keras.io import storage
 from t5keras.registry import steps
 from t5keras.registry.lookup import find
 from t5keras.registry.rates import Rate

@@ -7,9 +7,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from t5keras import storage
 from t5keras.data.files import Example, read_examples
 from t5keras.errors import DataWarning, InputError
+from t5keras.io import storage
 
 
 def save_parquet(path, **columns):

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t5keras import storage
 from t5keras.data.files import Example, read_examples
 from t5keras.errors import DataWarning, InputError
+from t5keras.io import storage
 from t5keras.text.template import Template
 
 pytestmark = pytest.mark.filterwarnings("error::t5keras.errors.DataWarning")

@@ -10,11 +10,12 @@ import types
 
 import pytest
 
-from t5keras import registry, storage
+from t5keras import registry
 from t5keras.errors import InputError
 from t5keras.experiments.studies import fingerprints, run
 from t5keras.experiments.studies.files import load_study
 from t5keras.experiments.studies.plot import draw
+from t5keras.io import storage
 from t5keras.registry.mixture import member_names
 from t5keras.sources import get_data_dir
 

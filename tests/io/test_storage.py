@@ -3,12 +3,11 @@ import os
 
 import pytest
 
-from t5keras import storage
+from t5keras.io import storage
 
 
 @pytest.fixture(params=["local", "remote"])
 def folder(request, tmp_path):
-    """TensorFlow's in-memory file system stands in for `gs://`."""
     path = str(tmp_path) if request.param == "local" else f"ram://{tmp_path.name}"
     storage.make_folder(path)
     return path
@@ -23,11 +22,9 @@ def test_bytes_come_back(folder):
     assert storage.glob(os.path.join(folder, "*.bin")) == [os.path.join(folder, "a.bin")]
 
 
-def test_files_seek_append_and_work_under_gzip(folder):
+def test_files_seek_and_work_under_gzip(folder):
     path = os.path.join(folder, "lines.gz")
-    for mode, line in (("wb", b"one\n"), ("ab", b"two\n")):
-        with storage.open_file(path, mode) as file:
-            file.write(gzip.compress(line))
+    storage.write_bytes(path, gzip.compress(b"one\ntwo\n"))
     with storage.open_file(path) as file:
         assert gzip.GzipFile(fileobj=file).readlines() == [b"one\n", b"two\n"]
         file.seek(1)

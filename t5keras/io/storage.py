@@ -1,0 +1,177 @@
+"""File operations on local paths, and on URLs such as `gs://` that fsspec reaches.
+
+Failures are `OSError`s on every file system. Local paths do not import fsspec, which would slow every start.
+"""
+
+import contextlib
+import glob as local_glob
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from t5keras.errors import InputError, first_line
+
+Path = str | os.PathLike[str]
+
+MAX_SMALL_FILE = 2**28  # The tokenizer.json of mT5's 250,000 tokens has 16 MB.
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://")
+
+
+def is_remote(path: Path) -> bool:
+    return bool(_URL.match(os.fspath(path)))
+
+
+@contextlib.contextmanager
+def _remote(url: Path) -> Iterator[Any]:
+    """Gives the URL's file system. It keeps no listings, since TensorFlow and other runs write there too."""
+    import fsspec
+
+    try:
+        yield fsspec.filesystem(os.fspath(url).partition("://")[0], use_listings_cache=False)
+    except OSError:
+        raise
+    except Exception as error:  # Each store's client has errors of its own.
+        raise OSError(f"{url}: {first_line(error)}.") from error
+
+
+def open_file(path: Path, mode: str = "rb") -> BinaryIO:
+    """Opens a file in mode `rb` or `wb`. A local one also opens in `ab`; an object store cannot append."""
+    if not is_remote(path):
+        return open(path, mode)  # type: ignore[return-value]
+    with _remote(path) as store:
+        return store.open(os.fspath(path), mode)
+
+
+@contextlib.contextmanager
+def replace_file(path: Path) -> Iterator[BinaryIO]:
+    """Opens `path` for writing so that it holds the old content or the whole new one, never a part."""
+    folder, name = os.path.split(os.fspath(path))
+    partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with open_file(partial, "wb") as file:
+            keep_mode(path, partial)  # Before the first byte, which may be private.
+            yield file
+            if not is_remote(path):
+                file.flush()
+                os.fsync(file.fileno())
+        rename(partial, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            remove(partial)
+        raise
+
+
+def keep_mode(old: Path, new: Path) -> None:
+    """Gives `new` the permissions of the file that it will replace, if there is one."""
+    if not is_remote(old):
+        with contextlib.suppress(OSError):  # A mounted bucket or a FAT disk has no modes.
+            shutil.copymode(old, new)
+
+
+def read_bytes(path: Path) -> bytes:
+    with open_file(path) as file:
+        return file.read()
+
+
+def read_small_file(path: Path, kind: str) -> bytes:
+    """Reads a config or a vocabulary, unless it is so large that it must be something else."""
+    if (length := size(path)) > MAX_SMALL_FILE:
+        raise InputError(f"{path} has {length:,} bytes, and {kind} has at most {MAX_SMALL_FILE:,}.")
+    return read_bytes(path)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replace_file(path) as file:
+        file.write(data)
+
+
+def exists(path: Path) -> bool:
+    if not is_remote(path):
+        return os.path.exists(path)
+    with _remote(path) as store:
+        return bool(store.exists(os.fspath(path)))
+
+
+def is_folder(path: Path) -> bool:
+    if not is_remote(path):
+        return os.path.isdir(path)
+    with _remote(path) as store:
+        return bool(store.isdir(os.fspath(path)))
+
+
+def is_file(path: Path) -> bool:
+    """Pipes and devices count as files."""
+    return exists(path) and not is_folder(path)
+
+
+def size(path: Path) -> int:
+    if not is_remote(path):
+        return os.path.getsize(path)
+    with _remote(path) as store:
+        return int(store.size(os.fspath(path)))
+
+
+def list_folder(path: Path) -> list[str]:
+    """Returns the sorted names in a folder."""
+    if not is_remote(path):
+        return sorted(os.listdir(path))
+    entries: set[str] = set()
+    # In an object store, an empty folder and a missing one are the same.
+    with _remote(path) as store, contextlib.suppress(FileNotFoundError):
+        entries = {entry.strip("/") for entry in store.ls(os.fspath(path), detail=False)}
+    # A bucket's empty object `folder/` is listed inside that folder.
+    return sorted(os.path.basename(entry) for entry in entries - {_without_scheme(path)})
+
+
+def list_files(folder: Path) -> list[str]:
+    """Returns the paths of all files below `folder`, relative to it. A link counts as a file."""
+    found = []
+    for name in list_folder(folder) if is_folder(folder) else ():
+        path = os.path.join(folder, name)
+        is_inner = is_folder(path) and not os.path.islink(path)
+        found += [f"{name}/{inner}" for inner in list_files(path)] if is_inner else [name]
+    return found
+
+
+def glob(pattern: Path) -> list[str]:
+    if not is_remote(pattern):
+        return sorted(local_glob.glob(os.fspath(pattern), recursive=True))
+    scheme = os.fspath(pattern).partition("://")[0]
+    with _remote(pattern) as store:
+        return sorted(f"{scheme}://{_without_scheme(path)}" for path in store.glob(os.fspath(pattern)))
+
+
+def make_folder(path: Path) -> None:
+    """An object store has no folders to make, and fsspec would make a bucket of a misspelled name."""
+    if not is_remote(path):
+        os.makedirs(path, exist_ok=True)
+
+
+def rename(source: Path, target: Path) -> None:
+    """Moves one file over another. An object store copies it, but shows the target only when whole."""
+    if not is_remote(source):
+        os.replace(source, target)
+        return
+    with _remote(source) as store:  # Its `mv` would read a `[` or `*` in a name as a pattern.
+        store.cp_file(os.fspath(source), os.fspath(target))
+        store.rm_file(os.fspath(source))
+
+
+def remove(path: Path) -> None:
+    """Deletes a file, or a folder with all that it holds."""
+    if is_remote(path):
+        with _remote(path) as store:
+            for each in [os.path.join(path, name) for name in list_files(path)] or [os.fspath(path)]:
+                store.rm_file(each)
+    elif os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        os.remove(path)
+
+
+def _without_scheme(url: Path) -> str:
+    return os.fspath(url).rpartition("://")[2].strip("/")
