@@ -51,6 +51,7 @@ class Data:
     limits: dict[str, int] | None = None
 
     text: str | list[str] | None = None
+    text_column: str | None = None
     objective: Objective | None = None
     noise_density: float | None = number(above=0, below=1)
     mean_span_length: float | None = number(least=1)
@@ -64,7 +65,9 @@ class Data:
     template: str | None = None
     input_column: str | None = None
     target_column: str | None = None
+    header: bool | None = None
 
+    encoding: str | None = None
     input_length: int | None = number(least=2, most=MAX_LENGTH)
     target_length: int | None = number(least=2, most=MAX_LENGTH)
     batch_size: int | None = number(least=1, most=MAX_BATCH_SIZE)
@@ -101,8 +104,9 @@ _GOES_WITH = {
     **dict.fromkeys(("split", "rate", "limit", "temperature", "sizes", "limits"), ("task",)),
     **dict.fromkeys(("objective", "noise_density", "mean_span_length", "closing_sentinel"), ("text",)),
     **dict.fromkeys(("validation", "prefix", "template", "input_column", "target_column"), ("train",)),
-    "max_tokens": ("text",),
-    "validation_fraction": ("train", "text"),
+    **dict.fromkeys(("max_tokens", "text_column"), ("text",)),
+    **dict.fromkeys(("validation_fraction", "encoding"), ("train", "text")),
+    "header": ("train",),
 }
 
 

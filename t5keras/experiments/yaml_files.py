@@ -23,7 +23,7 @@ _ALTERNATIVES = [
     {"validation", "validation_fraction"},
 ]
 # `--set` takes these as typed: YAML would make a mapping of `say: {a}`, and false of the column `no`.
-_TEXT_KEYS = ("data.prefix", "data.template", "data.input_column", "data.target_column")
+_TEXT_KEYS = ("data.prefix", "data.template", "data.input_column", "data.target_column", "data.text_column")
 
 
 def load_experiment(name: storage.Path, overrides: Sequence[str] = ()) -> Experiment:
