@@ -14,14 +14,15 @@ from typing import Any
 from t5keras.cli.file_options import add_file_options, chosen_template
 from t5keras.cli.model_options import add_model_options, load_model, text_side
 from t5keras.cli.task_options import add_task_options, apply_task_options
-from t5keras.data.files import open_output, read_examples
-from t5keras.data.files.source import extension
+from t5keras.data.files import read_examples
 from t5keras.errors import DataWarning, InputError
 from t5keras.evaluation import submission
 from t5keras.evaluation.results import BENCHMARKS, Result, all_metrics, unscored_tasks
 from t5keras.evaluation.table import format_table
 from t5keras.evaluation.text_metrics import TEXT_METRICS, text_metric
 from t5keras.io import storage
+from t5keras.io.output import open_output
+from t5keras.io.source import extension
 from t5keras.settings import MAX_BATCH_SIZE, MAX_LENGTH, Decoding, whole_number
 from t5keras.text import cuts
 from t5keras.text.template import Template

@@ -13,8 +13,9 @@ from typing import Any
 from t5keras.cli.file_options import add_file_options, chosen_template
 from t5keras.cli.model_options import add_model_options, load_model
 from t5keras.cli.quick_start import import_keras_alone
-from t5keras.data.files import ColumnError, Example, can_reread, open_output, read_examples
+from t5keras.data.files import ColumnError, Example, can_reread, read_examples
 from t5keras.errors import DataWarning, InputError
+from t5keras.io.output import open_output
 from t5keras.settings import MAX_BATCH_SIZE, Decoding, whole_number
 from t5keras.text.template import Template
 

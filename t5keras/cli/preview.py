@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 from t5keras.cli.file_options import add_file_options, chosen_template
 from t5keras.cli.task_options import add_task_options, apply_task_options
-from t5keras.data.files import ColumnError, can_reread, open_output, read_examples
+from t5keras.data.files import ColumnError, can_reread, read_examples
 from t5keras.data.objectives import OBJECTIVES, target_length
 from t5keras.errors import DataWarning, InputError
+from t5keras.io.output import open_output
 from t5keras.settings import whole_number
 
 # Each source of examples, with the flags that apply to it.

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from t5keras.data.files.source import open_source
 from t5keras.errors import InputError
+from t5keras.io.source import open_source
 from t5keras.io.storage import open_file
 from t5keras.sources.file_format import Order
 

@@ -1,16 +1,14 @@
-"""Reads files of text as people save them, and writes results. Nothing here imports TensorFlow."""
+"""Reads files of text as people save them. Nothing here imports TensorFlow."""
 
 from t5keras.data.files.columns import ColumnError
 from t5keras.data.files.examples import Example, read_examples
 from t5keras.data.files.lines import read_lines
-from t5keras.data.files.output import open_output
-from t5keras.data.files.source import can_reread
+from t5keras.io.source import can_reread
 
 __all__ = [
     "ColumnError",
     "Example",
     "can_reread",
-    "open_output",
     "read_examples",
     "read_lines",
 ]

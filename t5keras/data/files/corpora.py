@@ -9,11 +9,11 @@ from t5keras.c4.layout import check_readable, is_shard
 from t5keras.data.files.columns import Wanted, choose_text_column
 from t5keras.data.files.formats import is_table, read_table, starts_as_json
 from t5keras.data.files.lines import PIECE, decode
-from t5keras.data.files.source import nearest_name, open_source
 from t5keras.data.files.table import Table
 from t5keras.data.files.values import text_of, without_broken_characters
 from t5keras.errors import DataWarning, InputError
 from t5keras.io import storage
+from t5keras.io.source import nearest_name, open_source
 from t5keras.text.vocabulary_training import split_text
 
 _PART = 8000  # Characters.

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from t5keras.data.files.columns import ColumnError, Wanted, choose_columns, is_usual
 from t5keras.data.files.formats import is_table, read_table, starts_as_json
 from t5keras.data.files.lines import decode, head_text, whole_lines
-from t5keras.data.files.source import Source, open_source
 from t5keras.data.files.table import Record, Table
 from t5keras.data.files.values import text_of, without_broken_characters
 from t5keras.errors import DataWarning, InputError
 from t5keras.io import storage
+from t5keras.io.source import Source, open_source
 from t5keras.text.template import Template
 
 

@@ -10,10 +10,10 @@ from t5keras.data.files.delimited import read_delimited
 from t5keras.data.files.json_values import read_json
 from t5keras.data.files.lines import decode, head_text, whole_lines
 from t5keras.data.files.parquet import read_parquet
-from t5keras.data.files.source import Source, extension
 from t5keras.data.files.table import Table
 from t5keras.data.files.workbook import read_workbook
 from t5keras.errors import InputError
+from t5keras.io.source import Source, extension
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _JSON = (".json", ".jsonl", ".ndjson")

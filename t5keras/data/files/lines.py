@@ -6,9 +6,9 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 
-from t5keras.data.files.source import Source, open_source
 from t5keras.errors import DataWarning, InputError
 from t5keras.io import storage
+from t5keras.io.source import Source, open_source
 
 MAX_LINE = 16_000_000  # Characters in a line, a field or a JSON record.
 PIECE = 1 << 20  # The most characters that are decoded at once.

@@ -5,12 +5,12 @@ import re
 import statistics
 from collections.abc import Mapping, Sequence
 
-from t5keras.data.files import open_output
 from t5keras.errors import InputError, suggest
 from t5keras.experiments.studies.cost import cost
 from t5keras.experiments.studies.output_folder import Scores
 from t5keras.experiments.studies.schema import Tiny
 from t5keras.experiments.studies.stages import Agenda, Stage
+from t5keras.io.output import open_output
 
 
 @dataclasses.dataclass(frozen=True)

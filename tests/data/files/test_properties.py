@@ -14,8 +14,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from t5keras.data.files import json_values, open_output, read_examples
+from t5keras.data.files import json_values, read_examples
 from t5keras.errors import DataWarning, InputError
+from t5keras.io.output import open_output
 
 LABELS = st.sampled_from(["007", "1.0", "1e-3", "NA", "null", "None", "true", "#N/A", "2024-02-01"])
 TEXTS = LABELS | st.text(st.sampled_from("ab ,;|\t\n\"'\\é€{"), min_size=1).filter(str.strip)

@@ -13,9 +13,9 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from t5keras.data.files.source import can_reread, extension
 from t5keras.errors import DataWarning, InputError
 from t5keras.io import storage
+from t5keras.io.source import can_reread, extension
 
 Write = Callable[[Mapping[str, Any]], None]
 

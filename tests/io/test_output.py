@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t5keras.data.files import open_output
 from t5keras.errors import DataWarning, InputError
 from t5keras.io import storage
+from t5keras.io.output import open_output
 
 
 def save(path, texts):
