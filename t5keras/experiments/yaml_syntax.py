@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from t5keras.data.files import read_lines
 from t5keras.errors import InputError
+from t5keras.io.text import read_lines
 
 # All three hold for the text with its aliases written out.
 MAX_DEPTH = 20
@@ -35,7 +35,7 @@ _REMEDIES = {
 
 def read_yaml(path: str) -> Any:
     lines, size = [], 0
-    for line in read_lines(path):
+    for line in read_lines(path, flag=None):
         lines.append(line)
         size += len(line) + 1
         if size > MAX_CHARACTERS + 1:

@@ -5,6 +5,7 @@ import dataclasses
 import gzip
 import io
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -14,15 +15,26 @@ from t5keras.errors import InputError, suggest
 from t5keras.io import storage
 
 _HEAD_BYTES = 1 << 16
+_LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\n(ext-.*\n)*oid sha256:")
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """An open file: its name for messages, its bytes, and the first of them, which show its format."""
+    """An open file.
+
+    Attributes:
+        name: For messages.
+        file: Its bytes, unpacked.
+        head: The first of them, which show its format.
+        encoding: Of its text. None is UTF-8.
+        flag: How the user names an encoding, for messages. None if the file has to be UTF-8.
+    """
 
     name: str
     file: BinaryIO
     head: bytes
+    encoding: str | None
+    flag: str | None
 
 
 def extension(path: storage.Path) -> str:
@@ -37,8 +49,21 @@ def can_reread(path: storage.Path) -> bool:
     return os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path)
 
 
+def check_encoding(encoding: str | None, flag: str | None = "--encoding") -> None:
+    try:
+        b"\0\0\0\0".decode("utf-8" if encoding is None else encoding, "ignore")
+    except (LookupError, ValueError):  # Python has codecs such as `hex` and `idna` too, which read no files.
+        raise InputError(
+            f"{flag or 'The encoding'} {encoding!r} is not a known text encoding. "
+            "Give a name such as utf-8, utf-16, cp1252, cp1251, gbk, euc-kr or shift_jis."
+        ) from None
+
+
 @contextlib.contextmanager
-def open_source(path: storage.Path) -> Iterator[Source]:
+def open_source(
+    path: storage.Path, encoding: str | None = None, flag: str | None = "--encoding"
+) -> Iterator[Source]:
+    check_encoding(encoding, flag)
     name = os.fspath(path)
     with contextlib.ExitStack() as stack:
         stream: Any
@@ -52,7 +77,12 @@ def open_source(path: storage.Path) -> Iterator[Source]:
             if head.startswith(b"\x1f\x8b"):
                 file = io.BufferedReader(_Borrowed(gzip.GzipFile(fileobj=file)), _HEAD_BYTES)
                 head = file.peek()
-            yield Source(name, file, head)
+            if _LFS_POINTER.match(head):
+                raise InputError(
+                    f"{name} is a Git LFS pointer, and not the file that it stands for. "
+                    "Run `git lfs pull` in its repository."
+                )
+            yield Source(name, file, head, encoding, flag)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(
                 f"{name}: the gzip data is cut short or damaged ({error}). Copy or download it again."

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t5keras.errors import DataWarning, InputError
+from t5keras.errors import InputError
 from t5keras.experiments.parsing import parse
 from t5keras.experiments.yaml_files import dump, load_experiment
 
@@ -18,16 +18,16 @@ def load(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-8"])
 def test_numbers_are_read_as_people_write_them_in_any_encoding(load, encoding):
     text = SIMPLE + "trainer: {learning_rate: 1e-3, steps: 1e6, z_loss: 0}\n"
     trainer = load(text.replace("\n", "\r\n"), encoding=encoding).trainer
     assert (trainer.learning_rate, trainer.steps, trainer.z_loss) == (0.001, 1_000_000, 0.0)
 
 
-def test_a_file_from_an_old_windows_editor_is_read_aloud(load):
-    with pytest.warns(DataWarning, match="Windows-1252"):
-        assert load(SIMPLE.replace("a.csv", "café.csv"), encoding="cp1252").data.train == "café.csv"
+def test_a_file_from_an_old_windows_editor_is_refused(load):
+    with pytest.raises(InputError, match="not UTF-8"):
+        load(SIMPLE.replace("a.csv", "café.csv"), encoding="cp1252")
 
 
 def test_set_takes_a_column_as_typed(load):

@@ -2,7 +2,6 @@
 
 from t5keras.data.files.columns import ColumnError
 from t5keras.data.files.examples import Example, read_examples
-from t5keras.data.files.lines import read_lines
 from t5keras.io.source import can_reread
 
 __all__ = [
@@ -10,5 +9,4 @@ __all__ = [
     "Example",
     "can_reread",
     "read_examples",
-    "read_lines",
 ]

@@ -1,11 +1,10 @@
 """Chooses the columns that hold the inputs and the targets."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 
 from t5keras.errors import InputError, suggest
-from t5keras.text.template import field_key
+from t5keras.io.records import column_key, plain_name
 
 # Plainer names come first: `text` is the input even beside `comment`. Two of one rank are ambiguous.
 _INPUT_RANKS = (
@@ -19,7 +18,7 @@ _TARGET_RANKS = (
     ("category", "class", "intent", "sentiment"),
 )
 _CORPUS_RANKS = (("text",), ("content", "body", "article", "document", "passage", "sentence"))
-_USUAL = frozenset(name for rank in _INPUT_RANKS + _TARGET_RANKS for name in rank)
+USUAL_NAMES = frozenset(name for rank in _INPUT_RANKS + _TARGET_RANKS for name in rank)
 
 
 class ColumnError(InputError):
@@ -35,14 +34,12 @@ class Wanted:
         input_column: As the user named it.
         target_column: As the user named it.
         required: Whether there must be targets.
-        header: Whether there must be a header even if no column is named.
     """
 
     fields: tuple[str, ...] = ()
     input_column: str | None = None
     target_column: str | None = None
     required: bool = False
-    header: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -53,13 +50,9 @@ class Wanted:
         """Whether the file must have certain columns. A template's only field takes any input."""
         return len(self.fields) > 1 or (self.input_column, self.target_column) != (None, None)
 
-    @property
-    def allows_pairs(self) -> bool:
-        return not (self.header or self.names_columns)
-
 
 def is_usual(name: str) -> bool:
-    return _plain(name) in _USUAL
+    return plain_name(name) in USUAL_NAMES
 
 
 def choose_columns(name: str, columns: Sequence[str], wanted: Wanted) -> tuple[list[str], str | None]:
@@ -92,10 +85,12 @@ def _inputs(name: str, columns: Sequence[str], wanted: Wanted, target: str | Non
     if wanted.input_column is not None:
         return [_named(name, columns, wanted.input_column, "--input-column")]
     free = [column for column in columns if column != target]
-    if wanted.fields and field_key(wanted.fields[0]) in map(field_key, free):
+    if wanted.fields and column_key(wanted.fields[0]) in map(column_key, free):
         return [_named(name, columns, wanted.fields[0], "the template")]
     ranks: Sequence[Sequence[str]] = _INPUT_RANKS
-    if "target" in map(_plain, columns):  # Beside anything else, `source` tends to say where a row came from.
+    if "target" in map(
+        plain_name, columns
+    ):  # Beside anything else, `source` tends to say where a row came from.
         ranks = (ranks[0], ("source",), *ranks[1:])
     found = _usual(free, ranks)
     if len(found) == 1:
@@ -106,20 +101,16 @@ def _inputs(name: str, columns: Sequence[str], wanted: Wanted, target: str | Non
     raise _unclear(name, columns, found, "input", remedy)
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", field_key(name))
-
-
 def _usual(columns: Sequence[str], ranks: Sequence[Sequence[str]]) -> list[str]:
     for rank in ranks:
-        if found := [column for column in columns if _plain(column) in rank]:
+        if found := [column for column in columns if plain_name(column) in rank]:
             return found
     return []
 
 
 def _named(name: str, columns: Sequence[str], column: str, asker: str) -> str:
     found = [other for other in columns if other == column]
-    found = found or [other for other in columns if field_key(other) == field_key(column)]
+    found = found or [other for other in columns if column_key(other) == column_key(column)]
     if len(found) > 1:
         raise ColumnError(f"{name}: {len(found)} columns are called {column!r}. Rename all but one.")
     if not found:

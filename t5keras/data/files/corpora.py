@@ -6,14 +6,20 @@ import warnings
 from collections.abc import Iterable, Iterator
 
 from t5keras.c4.layout import check_readable, is_shard
-from t5keras.data.files.columns import Wanted, choose_text_column
-from t5keras.data.files.formats import is_table, read_table, starts_as_json
-from t5keras.data.files.lines import PIECE, decode
-from t5keras.data.files.table import Table
-from t5keras.data.files.values import text_of, without_broken_characters
+from t5keras.data.files.columns import USUAL_NAMES, choose_text_column
 from t5keras.errors import DataWarning, InputError
 from t5keras.io import storage
+from t5keras.io.records import (
+    Layout,
+    Table,
+    is_table,
+    read_table,
+    starts_as_json,
+    text_of,
+    without_broken_characters,
+)
 from t5keras.io.source import nearest_name, open_source
+from t5keras.io.text import PIECE, decode
 from t5keras.text.vocabulary_training import split_text
 
 _PART = 8000  # Characters.
@@ -51,7 +57,7 @@ def read_texts(path: storage.Path) -> Iterator[str]:
         with open_source(path) as source:
             if not (is_table(source) or starts_as_json(source)):
                 yield from _lines(decode(source, forgives_stray_nul=True))  # It must not end a long run.
-            elif (table := read_table(source, Wanted(header=True))).columns:
+            elif (table := read_table(source, Layout(USUAL_NAMES))).columns:
                 yield from _column(table)
     except OSError as error:  # In a tf.data pipeline, only our own errors keep their message.
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error

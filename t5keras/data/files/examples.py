@@ -2,18 +2,27 @@
 
 import collections
 import dataclasses
+import functools
 import re
 import warnings
 from collections.abc import Iterator
 
-from t5keras.data.files.columns import ColumnError, Wanted, choose_columns, is_usual
-from t5keras.data.files.formats import is_table, read_table, starts_as_json
-from t5keras.data.files.lines import decode, head_text, whole_lines
-from t5keras.data.files.table import Record, Table
-from t5keras.data.files.values import text_of, without_broken_characters
+from t5keras.data.files.columns import USUAL_NAMES, ColumnError, Wanted, choose_columns, is_usual
+from t5keras.data.files.header import has_header
 from t5keras.errors import DataWarning, InputError
 from t5keras.io import storage
+from t5keras.io.records import (
+    Layout,
+    Record,
+    Table,
+    is_table,
+    read_table,
+    starts_as_json,
+    text_of,
+    without_broken_characters,
+)
 from t5keras.io.source import Source, open_source
+from t5keras.io.text import decode, head_text, whole_lines
 from t5keras.text.template import Template
 
 
@@ -45,6 +54,7 @@ def read_examples(
     input_column: str | None = None,
     target_column: str | None = None,
     require_targets: bool = True,
+    encoding: str | None = None,
 ) -> Iterator[Example]:
     """Yields a file's examples in order, reading as it goes, so a fault is raised when it is reached.
 
@@ -63,13 +73,15 @@ def read_examples(
             f"The template joins the columns {', '.join(wanted.fields)}, so --input-column has no use. "
             "Leave it out."
         )
-    with open_source(path) as source:
+    with open_source(path, encoding) as source:
         if not (is_table(source) or require_targets or wanted.names_columns):
             _warn_of_columns(source)
             lines = whole_lines(source.name, decode(source))
             yield from (Example(text, None, number) for number, text in enumerate(lines, 1))
             return
-        table = read_table(source, wanted)
+        table = read_table(
+            source, Layout({*USUAL_NAMES, *wanted.names}, functools.partial(has_header, wanted=wanted))
+        )
         if not is_table(source) and len(table.columns) == 1 and not is_usual(table.columns[0]):
             _refuse_plain_text(table, wanted)
         examples = _examples(table, wanted) if table.columns else iter(())

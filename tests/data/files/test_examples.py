@@ -44,8 +44,6 @@ SAVED = {
     "mark.csv": CSV.encode("utf-8-sig"),
     "crlf.CSV": CSV.replace("\n", "\r\n"),
     "old_mac.csv": CSV.replace("\n", "\r"),
-    "utf16.csv": CSV.encode("utf-16"),
-    "unmarked_utf16.csv": CSV.encode("utf-16-be"),
     "packed.csv.gz": gzip.compress(CSV.encode(), mtime=0),
     "no_last_newline.csv": CSV.rstrip(),
     "header_case.csv": CSV.replace("input,target", " Input , TARGET "),
@@ -57,7 +55,7 @@ SAVED = {
     ),
     "quoted.tsv": delimited([("input", "target"), *PAIRS], delimiter="\t"),
     "no_header.tsv": delimited(PAIRS, delimiter="\t"),
-    "unicode_text.txt": delimited([("input", "target"), *PAIRS], delimiter="\t").encode("utf-16"),
+    "unicode_text.txt": delimited([("input", "target"), *PAIRS], delimiter="\t"),
     "lines.jsonl": "\n\n".join(map(json.dumps, OBJECTS)),
     "array.json": json.dumps(OBJECTS),
     "indented.jsonl": json.dumps(OBJECTS, indent=2),
@@ -124,11 +122,6 @@ def test_a_label_that_is_also_a_column_name_makes_no_header(pairs):
     assert pairs("a.tsv", delimited(rows, delimiter="\t")) == rows
 
 
-def test_a_first_row_that_may_be_a_header_is_kept_aloud(pairs):
-    with pytest.warns(DataWarning, match="--input-column"):
-        assert len(pairs("a.tsv", "en\tde\nThat is good.\tGut.\nThat is bad.\tSchlecht.\n")) == 3
-
-
 def test_json_values_stay_as_typed(pairs):
     typed = ["1.10", "1e-3", "-0", "1234567890" * 500, "true"]
     found = pairs("a.jsonl", "".join(f'{{"text": "a", "Label": {value}}}\n' for value in typed))
@@ -170,7 +163,7 @@ def test_standard_input_is_read_and_left_open(monkeypatch):
             "a.csv, line 3: 3 fields, but the header has 2. A text that",
         ),
         ("a.csv", "input,target,\na,b,\nc, d,e,\n", "line 3: 4 fields, but the header has 2"),
-        ("a.tsv", "a b c\td\ne f g\th\ni\n", "line 3: 1 field, but a file with no header needs 2"),
+        ("a.tsv", "a b c\td\ne f g\th\ni\n", "line 3: 1 field, but the other rows have 2"),
         ("a.csv", 'input,target\na,b\n"c,d\ne,f\n', "line 3: a quote opens here and never closes"),
         ("a.csv", 'input,target\n"a" b,c\n', "line 2: a quoted text goes on"),
         ("a.csv", "input,target\n", "no examples"),

@@ -7,10 +7,11 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from t5keras.data.files import read_examples, read_lines, workbook
-from t5keras.data.files.lines import MAX_LINE
-from t5keras.data.files.table import MAX_COLUMNS
+from t5keras.data.files import read_examples
 from t5keras.errors import InputError
+from t5keras.io.records import workbook
+from t5keras.io.records.table import MAX_COLUMNS
+from t5keras.io.text import MAX_LINE, read_lines
 
 
 def test_a_line_may_be_exactly_as_long_as_the_limit(tmp_path):

@@ -14,9 +14,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from t5keras.data.files import json_values, read_examples
+from t5keras.data.files import read_examples
 from t5keras.errors import DataWarning, InputError
 from t5keras.io.output import open_output
+from t5keras.io.records import json_values
 
 LABELS = st.sampled_from(["007", "1.0", "1e-3", "NA", "null", "None", "true", "#N/A", "2024-02-01"])
 TEXTS = LABELS | st.text(st.sampled_from("ab ,;|\t\n\"'\\é€{"), min_size=1).filter(str.strip)
@@ -52,7 +53,7 @@ def save(path, rows):
     header=st.sampled_from([("text", "label"), ("TEXT ", "Label"), ("Input Text", "target")]),
     above=st.sampled_from(["", "\n", "Tickets of May\n\n"]),
     ending=st.sampled_from(["\n", "\r\n"]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
 )
 def test_a_csv_is_read_back_whatever_its_habits(
     folder, rows, delimiter, quoting, header, above, ending, encoding

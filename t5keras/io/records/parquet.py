@@ -5,8 +5,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
-from t5keras.data.files.table import Record, Table
 from t5keras.errors import InputError
+from t5keras.io.records.table import Record, Table, column_key
 
 
 def read_parquet(name: str, file: BinaryIO) -> Table:
@@ -16,7 +16,18 @@ def read_parquet(name: str, file: BinaryIO) -> Table:
         raise InputError(f"{name}: reading Parquet needs pyarrow. Run: pip install pyarrow") from error
     with _faults(name):
         parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        return Table(name, parquet.schema_arrow.names, functools.partial(_records, name, parquet), unit="row")
+        schema, read = parquet.schema_arrow, functools.partial(_records, name, parquet)
+        paths = [path for field in schema for path in _paths(field.name, field.type)]
+        return Table(name, schema.names, read, unit="row", paths=paths)
+
+
+def _paths(path: str, kind: Any) -> Iterator[str]:
+    import pyarrow
+
+    kind = getattr(kind, "value_type", kind)  # A list's items.
+    for field in kind if pyarrow.types.is_struct(kind) else ():
+        yield f"{path}.{field.name}"
+        yield from _paths(f"{path}.{field.name}", field.type)
 
 
 @contextlib.contextmanager
@@ -32,7 +43,14 @@ def _faults(name: str) -> Iterator[None]:
 
 def _records(name: str, parquet: Any, columns: Sequence[str]) -> Iterator[Record]:
     """Reads those columns alone: the others may hold images, or types that Python lacks."""
-    number, columns = 0, list(dict.fromkeys(columns))
+    number, starts = 0, [column_key(column) + "." for column in columns]
+    columns = [
+        column
+        for column in dict.fromkeys(parquet.schema_arrow.names)
+        if any(start.startswith(column_key(column) + ".") for start in starts)
+    ]
+    if not columns:  # The rows still come, so that the caller can tell what they lack.
+        columns = parquet.schema_arrow.names[:1]
     with _faults(name):
         for batch in parquet.iter_batches(batch_size=1024, columns=columns, use_threads=False):
             for values in zip(*(_values(batch.column(column)) for column in columns), strict=True):

@@ -9,9 +9,8 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from t5keras.data.files.columns import Wanted
-from t5keras.data.files.table import SAMPLE_ROWS, Row, Table, count_names, find_header, from_rows
 from t5keras.errors import DataWarning, InputError
+from t5keras.io.records.table import SAMPLE_ROWS, Layout, Row, Table, count_names, find_header, from_rows
 
 MAX_SHEET_ROWS = 1_048_576  # Excel's own limit.
 MAX_WORKBOOK_BYTES = 4_000_000_000  # Unpacked. Its texts are held in memory.
@@ -20,16 +19,16 @@ _FIXED_DIGITS = re.compile(r"(0+)(?:\.(0+))?(%?)")
 _ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-F])_")
 
 
-def read_workbook(name: str, file: BinaryIO, wanted: Wanted) -> Table:
+def read_workbook(name: str, file: BinaryIO, layout: Layout) -> Table:
     """Reads the visible sheet whose header has the most of the expected names, or else the first."""
     book, names = _open(name, file, formulas=False), {}
     for sheet in book.worksheets:
         if sheet.sheet_state == "visible":
             rows = (Row(number, list(map(_shown, cells))) for number, cells in _cells(name, sheet))
             if sample := list(itertools.islice((row for row in rows if row.filled), SAMPLE_ROWS)):
-                names[sheet.title] = count_names(find_header(sample, wanted), wanted)
+                names[sheet.title] = count_names(find_header(sample, layout), layout)
     if not names:
-        return from_rows(name, [], wanted, None)
+        return from_rows(name, [], layout, None)
     title = max(names, key=names.__getitem__)
     if len(names) > 1:
         warnings.warn(
@@ -38,7 +37,7 @@ def read_workbook(name: str, file: BinaryIO, wanted: Wanted) -> Table:
             DataWarning,
             stacklevel=2,
         )
-    return from_rows(name, _rows(name, file, book[title]), wanted, None)
+    return from_rows(name, _rows(name, file, book[title]), layout, None)
 
 
 def _open(name: str, file: BinaryIO, formulas: bool) -> Any:

@@ -3,13 +3,12 @@
 import collections
 import dataclasses
 import itertools
+import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from t5keras.data.files.columns import Wanted, is_usual
 from t5keras.errors import DataWarning, InputError
-from t5keras.text.template import field_key
 
 MAX_COLUMNS = 20_000  # Excel has 16,384.
 SAMPLE_ROWS = 30  # The header is among this many first rows.
@@ -31,6 +30,32 @@ class Record(NamedTuple):
     line: int
 
 
+class Top(NamedTuple):
+    """A table's first rows that are not blank, and the one among them that would be its header."""
+
+    name: str
+    rows: Sequence[Row]
+    header: Row
+    delimiter: str | None  # None in a sheet.
+
+    @property
+    def width(self) -> int:
+        return _usual_width(self.rows)
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """What the caller knows of a CSV, a TSV or a sheet.
+
+    Attributes:
+        names: Names that its header may have. They tell it from a title, and show the delimiter.
+        header: Whether it has a header, or a function that tells this from its first rows.
+    """
+
+    names: Collection[str] = ()
+    header: bool | Callable[[Top], bool] = True
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
     """A file's records, still to be read.
@@ -40,7 +65,8 @@ class Table:
         columns: The names as the header has them, repeated ones too.
         read: Yields the rows below the header, once, with at least the columns that it is given.
         unit: What `Record.line` counts.
-        has_header: False for a TSV of bare pairs, whose columns are called `input` and `target`.
+        has_header: If not, the columns are called `1`, `2` and so on.
+        paths: What is nested in the columns, such as `translation.en`. In JSON, as the first record has it.
     """
 
     name: str
@@ -48,23 +74,33 @@ class Table:
     read: Callable[[Sequence[str]], Iterator[Record]]
     unit: str = "line"
     has_header: bool = True
+    paths: Sequence[str] = ()
 
     def place(self, record: Record) -> str:
         return f"{self.name}, {self.unit} {record.line}"
 
 
-def count_names(row: Row, wanted: Wanted) -> int:
+def column_key(name: str) -> str:
+    """Returns what two names share if they mean the same column: case and outer spaces do not count."""
+    return name.strip().casefold()
+
+
+def plain_name(name: str) -> str:
+    """Returns `input_text` for `Input Text`."""
+    return re.sub(r"[\s-]+", "_", column_key(name))
+
+
+def count_names(row: Row, layout: Layout) -> int:
     """Returns how many distinct cells are names that a header is expected to have."""
-    asked = {field_key(name) for name in wanted.names}
-    return sum(key in asked or is_usual(key) for key in {field_key(cell) for cell in row.cells})
+    return len(set(map(plain_name, row.cells)).intersection(map(plain_name, layout.names)))
 
 
-def find_header(sample: Sequence[Row], wanted: Wanted) -> Row:
+def find_header(sample: Sequence[Row], layout: Layout) -> Row:
     """Returns the header among the first rows that are not blank. What stands above it is a title."""
     width = _usual_width(sample)
     candidates, widest = [], 0
     for row in sample:
-        names = count_names(row, wanted)
+        names = count_names(row, layout)
         if widest < max(row.filled, 2) or (names == row.filled > 1):
             candidates.append(
                 (names > 0 and row.filled > 1, names, len(row.cells) >= width, row.filled > 1, row)
@@ -73,10 +109,10 @@ def find_header(sample: Sequence[Row], wanted: Wanted) -> Row:
     best = max(candidates, key=lambda candidate: candidate[:-1])[-1]
     # Further names lower down are data: a file may well pair the word "question" with "label".
     first = sample[0]
-    return first if first.filled > 1 and count_names(first, wanted) > 1 else best
+    return first if first.filled > 1 and count_names(first, layout) > 1 else best
 
 
-def from_rows(name: str, rows: Iterable[Row], wanted: Wanted, delimiter: str | None) -> Table:
+def from_rows(name: str, rows: Iterable[Row], layout: Layout, delimiter: str | None) -> Table:
     """Makes a table of delimited rows, or of a sheet's if there is no `delimiter`."""
     unit = "line" if delimiter else "row"
     rows, ahead = itertools.tee(_within_limit(name, unit, rows))
@@ -84,8 +120,12 @@ def from_rows(name: str, rows: Iterable[Row], wanted: Wanted, delimiter: str | N
     del ahead  # While it lives, `tee` keeps every row.
     if not sample:
         return Table(name, [], lambda _: iter(()), unit)
-    header = find_header(sample, wanted)
-    has_header = not (delimiter == "\t" and wanted.allows_pairs and _is_pairs(name, sample, header, wanted))
+    header = find_header(sample, layout)
+    has_header = (
+        layout.header
+        if isinstance(layout.header, bool)
+        else layout.header(Top(name, sample, header, delimiter))
+    )
     if has_header:
         columns, top = [cell.strip() for cell in header.cells], header.line
         while not columns[-1]:
@@ -97,7 +137,9 @@ def from_rows(name: str, rows: Iterable[Row], wanted: Wanted, delimiter: str | N
                 stacklevel=2,
             )
     else:
-        columns, top = ["input", "target"], 0
+        usual = _usual_width(sample) if delimiter else MAX_COLUMNS  # A sheet's rows end at their last cell.
+        width = max(at for row in sample for at, cell in enumerate(row.cells, 1) if cell.strip())
+        columns, top = [str(number) for number in range(1, min(width, usual) + 1)], 0
     body = itertools.dropwhile(lambda row: row.line <= top, rows)
     body_rows = _fit(name, _skip_blanks(body, len(columns), delimiter), len(columns), delimiter, has_header)
     return Table(
@@ -117,30 +159,6 @@ def _within_limit(name: str, unit: str, rows: Iterable[Row]) -> Iterator[Row]:
 
 def _usual_width(sample: Sequence[Row]) -> int:
     return collections.Counter(len(row.cells) for row in reversed(sample)).most_common(1)[0][0]
-
-
-def _is_pairs(name: str, sample: Sequence[Row], header: Row, wanted: Wanted) -> bool:
-    """Whether tab-separated rows are two columns with no header."""
-    if max(row.filled for row in sample[:3]) != 2 or _usual_width(sample) < 2:
-        return False
-    if any(cell.strip() for cell in header.cells[2:]):
-        return False
-    if wanted.required and 2 * sum(len(row.cells) > 1 for row in sample) < len(sample):
-        return False
-    like_names = all(len(cell.split()) <= 2 and cell.strip()[-1:].isalnum() for cell in header.cells[:2])
-    if like_names and count_names(header, wanted):
-        return False
-    if count_names(header, wanted) > 1:
-        return False
-    words = [len(row.cells[0].split()) for row in sample[1:]]
-    if like_names and len(words) > 1 and min(words) > 2:
-        warnings.warn(
-            f"{name}, line {header.line}: {header.cells[:2]} is read as an example, as it has no usual "
-            "column name. If it is a header, pass --input-column and --target-column.",
-            DataWarning,
-            stacklevel=2,
-        )
-    return True
 
 
 def _skip_blanks(rows: Iterable[Row], width: int, delimiter: str | None) -> Iterator[Row]:
@@ -169,7 +187,7 @@ def _fit(
             yield Row(row.line, [*row.cells, *[""] * width][:width])
         else:
             mark = {",": "comma", ";": "semicolon", "\t": "tab"}.get(delimiter, f"'{delimiter}'")
-            expected = "the header has" if has_header else "a file with no header needs"
+            expected = "the header has" if has_header else "the other rows have"
             if count < width:
                 remedy = f"Add the missing {mark}, quote a text that has a line break, or remove a note."
             elif delimiter == "\t":

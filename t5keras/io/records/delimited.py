@@ -7,10 +7,18 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
-from t5keras.data.files.columns import Wanted
-from t5keras.data.files.lines import MAX_LINE
-from t5keras.data.files.table import MAX_COLUMNS, SAMPLE_ROWS, Row, Table, count_names, find_header, from_rows
 from t5keras.errors import DataWarning, InputError
+from t5keras.io.records.table import (
+    MAX_COLUMNS,
+    SAMPLE_ROWS,
+    Layout,
+    Row,
+    Table,
+    count_names,
+    find_header,
+    from_rows,
+)
+from t5keras.io.text import MAX_LINE
 
 _DELIMITERS = ",;\t|"
 _WINDOW = 1000  # Lines that are weighed together to tell whether a TSV uses quoting.
@@ -19,23 +27,23 @@ _QUOTED_FIELD = re.compile(_OPENED + r'"(?![^\t\n])')
 _UNFINISHED_FIELD = re.compile(_OPENED + r"\Z")
 
 
-def read_delimited(name: str, lines: Iterator[str], wanted: Wanted, usual: str) -> Table:
+def read_delimited(name: str, lines: Iterator[str], layout: Layout, usual: str) -> Table:
     """Reads a table whose delimiter is `usual`, unless its first lines show another."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     head = list(itertools.islice(lines, 4 * SAMPLE_ROWS))
     if head and (declared := re.fullmatch(r'"?sep=(.)"?', head[0])):  # Excel's way to name the delimiter.
         delimiter, head[0] = declared[1], ""
     else:
-        delimiter = max(usual + _DELIMITERS, key=lambda mark: _fitness(head, mark, usual, wanted))
+        delimiter = max(usual + _DELIMITERS, key=lambda mark: _fitness(head, mark, usual, layout))
     lines = itertools.chain(head, lines)
     if delimiter == "\t":
         rows = _split_tabs(name, lines)
     else:
         sample = _sample(head, delimiter)
-        later_names = find_header(sample, wanted).cells[1:] if sample else []
+        later_names = find_header(sample, layout).cells[1:] if sample else []
         padded = bool(later_names) and all(cell.startswith(" ") for cell in later_names)
         rows = _split_quoted(name, lines, delimiter, padded=padded)
-    return from_rows(name, rows, wanted, delimiter)
+    return from_rows(name, rows, layout, delimiter)
 
 
 def _sample(head: Sequence[str], delimiter: str) -> list[Row]:
@@ -50,13 +58,13 @@ def _sample(head: Sequence[str], delimiter: str) -> list[Row]:
     return sample
 
 
-def _fitness(head: Sequence[str], delimiter: str, usual: str, wanted: Wanted) -> tuple[float, ...]:
+def _fitness(head: Sequence[str], delimiter: str, usual: str, layout: Layout) -> tuple[float, ...]:
     """Higher for a delimiter that shows more column names, and then for one that gives even rows."""
     sample = _sample(head, delimiter)
     if not sample:
         return ()
-    header = find_header(sample, wanted)
-    width, names = len(header.cells), count_names(header, wanted)
+    header = find_header(sample, layout)
+    width, names = len(header.cells), count_names(header, layout)
     if usual == "\t" != delimiter and not names:  # Commas in prose are no reason to doubt the tab.
         return ()
     even = sum(len(row.cells) == width for row in sample) / len(sample)

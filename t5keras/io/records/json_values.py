@@ -1,4 +1,4 @@
-"""Reads JSON Lines, or one JSON array, a record at a time."""
+"""Reads JSON Lines or one JSON array, a record at a time, or the object of columns that pandas writes."""
 
 import collections
 import itertools
@@ -7,10 +7,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from t5keras.data.files.lines import MAX_LINE
-from t5keras.data.files.table import Record, Table
 from t5keras.errors import InputError
+from t5keras.io.records.table import Record, Table
+from t5keras.io.records.values import Number
+from t5keras.io.text import MAX_LINE
 
+MAX_FRAME = 1_000_000_000  # Characters in an object of columns, which is read whole.
+
+_FRAME_START = re.compile(r'\s*\{\s*"([^"\\]|\\.)*"\s*:\s*\{\s*"-?\d+"\s*:')
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 _LONGEST_TOKEN = 12  # An escaped emoji, as in \ud83d\ude00.
 
@@ -26,24 +30,51 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-# Numbers stay as typed: the label `1.10` is not `1.1`.
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, object_pairs_hook=_object, strict=False)
+_DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, object_pairs_hook=_object, strict=False)
 
 
-def read_json(name: str, pieces: Iterator[str]) -> Table:
+def read_json(name: str, pieces: Iterator[str], head: str = "") -> Table:
     """Reads objects as records, and a bare string as a record with the one column `text`."""
-    records = _records(_Scanner(name, pieces))
-    first = list(itertools.islice(records, 1))
-    if first and not first[0].values:
+    may_be_frame = bool(_FRAME_START.match(head))
+    records = _records(_Scanner(name, pieces, MAX_FRAME if may_be_frame else MAX_LINE))
+    first = list(itertools.islice(records, 1 + may_be_frame))
+    if not first:
+        return Table(name, [], lambda _: iter(()))
+    values = first[0].values
+    if not values:
         raise InputError(f"{name}, line {first[0].line}: an empty record. Fill it in, or remove it.")
-    return Table(name, list(first[0].values) if first else [], lambda _: itertools.chain(first, records))
+    unit = "line"
+    if may_be_frame and len(first) == 1 and _is_frame(values):
+        records, unit = _frame_rows(values), "row"
+        first = [next(records)]
+    paths = [path for key, value in first[0].values.items() for path in _paths(key, value)]
+    return Table(name, list(values), lambda _: itertools.chain(first, records), unit, paths=paths)
+
+
+def _is_frame(values: dict[str, Any]) -> bool:
+    """Whether each value is a column by row number, as in `{"text": {"0": "a", "1": "b"}}`."""
+    index = next(iter(values.values())).keys()
+    is_even = all(isinstance(column, dict) and column.keys() == index for column in values.values())
+    return is_even and all(key.removeprefix("-").isdigit() for key in index)
+
+
+def _frame_rows(columns: dict[str, Any]) -> Iterator[Record]:
+    for number, key in enumerate(next(iter(columns.values())), 1):
+        yield Record({name: column[key] for name, column in columns.items()}, number)
+
+
+def _paths(path: str, value: Any, depth: int = 3) -> Iterator[str]:
+    inner = value[0] if isinstance(value, list) and value else value
+    for key in inner if isinstance(inner, dict) and depth else ():
+        yield f"{path}.{key}"
+        yield from _paths(f"{path}.{key}", inner[key], depth - 1)
 
 
 class _Scanner:
     """Decodes one value after another, and holds little more text than the current one."""
 
-    def __init__(self, name: str, pieces: Iterator[str]) -> None:
-        self._name, self._pieces = name, pieces
+    def __init__(self, name: str, pieces: Iterator[str], limit: int) -> None:
+        self._name, self._pieces, self._limit = name, pieces, limit
         self._text, self._start = "", 0
         self.line = 1
 
@@ -83,9 +114,9 @@ class _Scanner:
         return InputError(f"{self._name}, line {self.line}: {message}")
 
     def _check_length(self, end: int) -> None:
-        if end - self._start > MAX_LINE:
+        if end - self._start > self._limit:
             raise self.error(
-                f"a record longer than the limit of {MAX_LINE:,} characters. Give each example its own."
+                f"a record longer than the limit of {self._limit:,} characters. Give each example its own."
             )
 
     def _syntax_error(self, error: json.JSONDecodeError) -> InputError:
