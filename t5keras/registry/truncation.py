@@ -80,6 +80,10 @@ class _FirstTokens(seqio.DataSource):
     def list_shards(self, split: str) -> Sequence[str]:
         return self._task.source.list_shards(split)
 
+    def list_files(self, split: str) -> list[str]:
+        source = self._task.source
+        return list(getattr(source, "list_files", source.list_shards)(split))
+
     def get_dataset(
         self,
         split: str = "train",

@@ -59,6 +59,10 @@ class Corpus(seqio.DataSource):
         return True
 
     def list_shards(self, split: str) -> Sequence[str]:
+        return self.list_files(split)
+
+    def list_files(self, split: str) -> list[str]:
+        """Returns the paths of all files that the split reads."""
         return [part.file.path for part in self._parts(split)]
 
     def get_dataset(

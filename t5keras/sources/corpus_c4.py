@@ -40,6 +40,10 @@ class C4(seqio.DataSource):
     def list_shards(self, split: str) -> Sequence[str]:
         return self._current().list_shards(split)
 
+    def list_files(self, split: str) -> list[str]:
+        """Returns the paths of all files that the split reads."""
+        return self._current().list_files(split)
+
     def num_input_examples(self, split: str) -> int | None:
         return self._current().num_input_examples(split)
 
@@ -53,7 +57,7 @@ class C4(seqio.DataSource):
     ) -> tf.data.Dataset:
         return self._current().get_dataset(split, shuffle, seed, shard_info)
 
-    def _current(self) -> seqio.DataSource:
+    def _current(self) -> Corpus | ReleaseSource:
         data_dir = get_data_dir()
         if data_dir is None:
             return self._tfds

@@ -56,9 +56,14 @@ class ReleaseSource(seqio.DataSource):
         )
 
     def list_shards(self, split: str) -> Sequence[str]:
+        files = self.list_files(split)
+        return files if get_data_dir() is None else files[:1]  # A translation's two files are one shard.
+
+    def list_files(self, split: str) -> list[str]:
+        """Returns the paths of all files that the split reads."""
         if get_data_dir() is None:
             return [part.filename for part in self._builder(split).info.splits[split].file_instructions]
-        return self._paths(split)[:1]
+        return self._paths(split)
 
     def num_input_examples(self, split: str) -> int:
         if get_data_dir() is None:

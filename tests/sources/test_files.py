@@ -82,6 +82,15 @@ def test_a_translation_with_an_empty_side_is_left_out(put):
     assert source.num_input_examples("train") == 2
 
 
+def test_a_split_lists_all_of_its_files(put, tmp_path):
+    put("wmt/train.en-de.en", "one\n")
+    put("wmt/train.en-de.de.gz", "eins\n")
+    put("c4/train-00000-of-00001.jsonl.gz", '{"text": "A page."}\n')
+    put("c4/validation-00000-of-00001.jsonl.gz", '{"text": "Another."}\n')
+    assert german().list_files("train") == [f"{tmp_path}/wmt/train.en-de.{end}" for end in ("en", "de.gz")]
+    assert sources.C4().list_files("validation") == [f"{tmp_path}/c4/validation-00000-of-00001.jsonl.gz"]
+
+
 def test_a_line_past_the_limit_is_refused(put, monkeypatch):
     monkeypatch.setattr(line_file, "MAX_LINE_BYTES", 20)
     put(SST, ROWS + "a" * 30 + "\t1\n")
