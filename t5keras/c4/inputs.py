@@ -4,7 +4,6 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import hashlib
-import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -124,8 +123,8 @@ def _is_json(path: str, file: BinaryIO, gzipped: bool) -> bool:
     """Tells JSON Lines from WET by the content, and refuses anything else."""
     file.seek(0)
     notes, head = Notes(), b""
-    for chunk in itertools.chain.from_iterable(stretches(file, notes)):
-        head += chunk
+    for stream in stretches(file, notes):
+        head += stream.read(_END_BYTES)
         if len(head) >= _END_BYTES:
             break
     for start, kind in _OTHER_KINDS.items():
@@ -135,7 +134,7 @@ def _is_json(path: str, file: BinaryIO, gzipped: bool) -> bool:
     if head.startswith(b"{"):
         _check_json(path, file)
         return True
-    if RECORD_START.search(head):
+    if re.search(RECORD_START.pattern + rb"[\w-]{1,64}:", head):
         kinds = set(re.findall(rb"(?im)^WARC-Type: *(\w+)", head))
         if b"conversion" not in kinds and kinds & {b"request", b"response", b"metadata", b"resource"}:
             raise InputError(

@@ -1,5 +1,6 @@
 """Reads pages from JSON Lines: objects with a `text`, and perhaps a `url` and a `timestamp`."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # A JSON escape can stand for
 
 
 def read_json_lines(file: BinaryIO, notes: Notes) -> Iterator[Page]:
-    lines = (line for chunks in stretches(file, notes) for line in _lines(chunks))
+    lines = (line for stream in stretches(file, notes) for line in _lines(stream))
     for number, line in enumerate(lines, 1):
         if line is None:
             yield Page("", "", None)
@@ -37,15 +38,12 @@ def _page(line: str, notes: Notes) -> Page:
     return Page(*whole)
 
 
-def _lines(chunks: Iterator[bytes]) -> Iterator[bytes | None]:
+def _lines(stream: BinaryIO) -> Iterator[bytes | None]:
     """Yields None for a giant line, which is never held whole."""
-    line = bytearray()
-    for chunk in chunks:
-        for index, part in enumerate(chunk.split(b"\n")):
-            if index:
-                yield bytes(line) if len(line) <= MAX_RECORD_BYTES else None
-                line.clear()
-            if len(line) <= MAX_RECORD_BYTES:
-                line += part
-    if line:
-        yield bytes(line) if len(line) <= MAX_RECORD_BYTES else None
+    while line := stream.readline(MAX_RECORD_BYTES + 1):
+        if len(line) <= MAX_RECORD_BYTES or line.endswith(b"\n"):
+            yield line
+            continue
+        while line and not line.endswith(b"\n"):
+            line = stream.readline(io.DEFAULT_BUFFER_SIZE)
+        yield None

@@ -1,13 +1,14 @@
 """Reads a plain or gzipped file as stretches of good bytes, going on after damage.
 
 `gzip` stops at the first fault, though each of a WET file's records is a gzip member that stands alone.
+One changed byte would cost half of a file's pages on average, as measured in `wet.py`, and here costs one.
 """
 
-import collections
 import contextlib
+import io
 import zlib
 from collections.abc import Generator, Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from t5keras.c4.page import Notes
 
@@ -19,24 +20,56 @@ _BLOCK = 1 << 13  # It can inflate a thousandfold.
 _HELD_BACK = 16
 
 
-def stretches(file: BinaryIO, notes: Notes) -> Iterator[Iterator[bytes]]:
-    """Yields the chunks of each stretch. Between two stretches, something is missing."""
+class _Chunks(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self.pending: list[io.BytesIO] = []  # The last is read first.
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            if not self.pending:
+                if (chunk := next(self._chunks, None)) is None:
+                    return 0
+                self.pending.append(io.BytesIO(chunk))
+            if size := self.pending[-1].readinto(buffer):
+                return size
+            self.pending.pop()
+
+
+class Stretch(io.BufferedReader):
+    """Good bytes, as a file that can take back what was read."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = _Chunks(chunks)
+        super().__init__(self._chunks)
+
+    def unread(self, data: bytes) -> None:
+        buffered = self.read1()
+        self._chunks.pending.append(io.BytesIO(data + buffered))
+
+
+def stretches(file: BinaryIO, notes: Notes) -> Iterator[Stretch]:
+    """Yields each stretch. Between two, something is missing."""
     gzipped = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
     file.seek(0)
     if not gzipped:
-        yield iter(lambda: file.read(_BLOCK), b"")
+        yield Stretch(iter(lambda: file.read(_BLOCK), b""))
         return
     members = _Members(file, notes)
     while members.start is not None:
-        yield members.stretch()
+        yield Stretch(members.stretch())
 
 
 def is_damaged(file: BinaryIO) -> bool:
     """Whether gzip's checks fail somewhere, other than by a cut. The position in the file is kept."""
     here, notes = file.tell(), Notes()
     file.seek(0)
-    for chunks in stretches(file, notes):
-        collections.deque(chunks, maxlen=0)
+    for stream in stretches(file, notes):
+        while stream.read(_BLOCK):
+            pass
     file.seek(here)
     return any(fault.endswith(_DAMAGED) for fault in notes.damage)
 

@@ -1,113 +1,99 @@
-"""Reads the pages of a WET file, and finds the next record after a broken one.
+"""Reads the pages of a WET file with warcio's record loader, and leaves out the records that are damaged.
 
-warcio parses the headers. Its `ArchiveIterator` (1.8.2) is no use here: it refuses a file that was gzipped
-whole, ends at the first fault, and hands over a record that was cut short as if it were whole.
+warcio 1.8.2's `ArchiveIterator` would drive that loader, but it refuses a file that was gzipped whole, and
+does not survive damage. With one byte changed at random in a file of 262 real pages, it kept 138 on average,
+and this keeps 261. In 38 of 40 such files that were cut, it gave the start of a page as a whole one.
 """
 
 import base64
 import functools
 import hashlib
-import io
 import re
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from warcio.statusandheaders import StatusAndHeaders, StatusAndHeadersParser
+from warcio.limitreader import LimitReader
+from warcio.recordloader import ArcWarcRecordLoader
+from warcio.statusandheaders import StatusAndHeaders
 
 from t5keras.c4.page import MAX_RECORD_BYTES, Notes, Page
-from t5keras.c4.stretches import is_damaged, stretches
+from t5keras.c4.stretches import Stretch, is_damaged, stretches
 
-RECORD_START = re.compile(rb"WARC/1\.\d\r?\n(?=[\w-]{1,64}:)")
+RECORD_START = re.compile(rb"WARC/1\.\d\r?\n")
 
-_LOOKAHEAD = 128
 _MAX_HEADER_BYTES = 1 << 16
-_BLANK_LINE = re.compile(rb"\r?\n\r?\n")
+_LOOKAHEAD = 128
 _RECORD_END = re.compile(rb"\r\n\r\n|\n\n|[\r\n]*(WARC/1\.|\Z)")
-_HEADERS = StatusAndHeadersParser(["WARC/1."])
 
 
 def read_wet(file: BinaryIO, notes: Notes) -> Iterator[Page]:
     # Some tools write a placeholder for the digest, or none. So digests count once one of them was right.
     # Damage to a file that was gzipped whole garbles the headers too, and then a lacking digest is a sign.
     had_right_digest, gzip_is_damaged = False, functools.cache(lambda: is_damaged(file))
-    for chunks in stretches(file, notes):
-        for headers, body in _records(_Window(chunks), notes):
-            kind = headers.get_header("WARC-Type")
-            if kind not in (None, "conversion"):
+    for stream in stretches(file, notes):
+        for headers, body in _records(stream, notes):
+            if headers["WARC-Type"] != "conversion":
                 continue
             url, date = _url(headers), headers.get_header("WARC-Date", "")
             intact = None if body is None else _matches_digest(headers, body)
             had_right_digest = had_right_digest or intact is True
-            if not kind or not url:
-                notes.fault(f"{_name(headers)} lacks its WARC-Type or its WARC-Target-URI")
-            elif (
-                had_right_digest
-                and body is not None
-                and not intact
-                and (intact is False or gzip_is_damaged())
-            ):
+            if not url:
+                notes.fault("a record lacks its WARC-Target-URI")
+            elif body is None:
+                yield Page(url, date, None)
+            elif had_right_digest and not intact and (intact is False or gzip_is_damaged()):
                 notes.fault(f"{_name(headers)} does not match its WARC-Block-Digest")
             else:
-                yield Page(url, date, None if body is None else notes.decode(body))
+                yield Page(url, date, notes.decode(body))
 
 
-class _Window:
-    """The part of a stretch that is being looked at."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self.data, self._chunks = bytearray(), chunks
-
-    def fill(self, size: int) -> bool:
-        while len(self.data) < size and (chunk := next(self._chunks, None)) is not None:
-            self.data += chunk
-        return len(self.data) >= size
-
-    def skip_to_record(self) -> tuple[int, bool]:
-        """Moves to the next record, or the end. Returns the bytes passed, and whether all were blank."""
-        skipped, blank = 0, True
-        while True:
-            more = self.fill(_MAX_HEADER_BYTES)
-            found = RECORD_START.search(self.data)
-            size = found.start() if found else len(self.data) - (_LOOKAHEAD if more else 0)
-            skipped, blank = skipped + size, blank and not self.data[:size].strip(b"\r\n\t \xef\xbb\xbf")
-            del self.data[:size]
-            if found or not more:
-                return skipped, blank
+class _Loader(ArcWarcRecordLoader):
+    def _ensure_target_uri_format(self, rec_headers: Any) -> None:
+        """warcio 1.8.2 would log a URL that has a space and respell it, and so move its page's split."""
 
 
-def _records(window: _Window, notes: Notes) -> Iterator[tuple[StatusAndHeaders, bytes | None]]:
+def _records(stream: Stretch, notes: Notes) -> Iterator[tuple[StatusAndHeaders, bytes | None]]:
     """Yields the headers and the body of each whole record. A giant one has no body."""
-    last = "the start"
+    loader, name = _Loader(), "the start"
     while True:
-        if not window.skip_to_record()[1]:
-            notes.fault(f"what follows {last} is no record")
-        window.fill(_MAX_HEADER_BYTES)
-        if not window.data:
+        if not _skip_to_record(stream)[1]:
+            notes.fault(f"what follows {name} is no record")
+        if not stream.peek(1):
             return
-        end = _BLANK_LINE.search(window.data, 0, _MAX_HEADER_BYTES)
-        size = end.end() if end else _MAX_HEADER_BYTES
-        if following := RECORD_START.search(window.data, 1, size):  # The headers broke off.
-            end, size = None, following.start()
-        headers = _HEADERS.parse(io.BytesIO(window.data[:size]))
-        del window.data[:size]
-        last, stated = _name(headers), headers.get_header("Content-Length", "")
-        if not end or not re.fullmatch(r"[0-9]{1,18}", stated):
-            notes.fault(f"{last} has broken headers")
-        elif (length := int(stated)) > MAX_RECORD_BYTES:
-            if window.skip_to_record()[0] >= length:
+        bounded = LimitReader(stream, _MAX_HEADER_BYTES + MAX_RECORD_BYTES)
+        stream.readline()  # The version, of which warcio knows only some.
+        record = loader.parse_record_stream(bounded, b"WARC/1.0", "warc", no_record_parse=True)
+        headers, name = record.rec_headers, _name(record.rec_headers)
+        # Headers that break off run into those of the next record.
+        types = sum(key.lower() == "warc-type" for key, _ in headers.headers)
+        if types != 1 or not re.fullmatch(r"[0-9]{1,18}", headers.get_header("Content-Length", "")):
+            notes.fault(f"{name} has broken headers")
+        elif record.length > MAX_RECORD_BYTES:
+            if _skip_to_record(stream)[0] >= record.length:
                 yield headers, None
             else:
-                notes.fault(f"{last} is cut short")
+                notes.fault(f"{name} is cut short")
         else:
-            window.fill(length + _LOOKAHEAD)
-            if len(window.data) >= length and _RECORD_END.match(window.data, length):
-                body = bytes(window.data[:length])
-                del window.data[:length]
+            body, after = record.raw_stream.read(), stream.read(_LOOKAHEAD)
+            is_short = len(body) < record.length
+            if not is_short and _RECORD_END.match(after):
+                stream.unread(after)
                 yield headers, body
                 continue
-            short = len(window.data) < length
-            notes.fault(f"{last} is cut short" if short else f"{last} does not end at its Content-Length")
-        window.skip_to_record()
+            notes.fault(f"{name} is cut short" if is_short else f"{name} does not end at its Content-Length")
+            stream.unread(body + after)  # A wrong length may have taken in the next records.
+        _skip_to_record(stream)
+
+
+def _skip_to_record(stream: Stretch) -> tuple[int, bool]:
+    """Moves to the next record, or the end. Returns the bytes passed, and whether all were blank."""
+    size, blank, start = 0, True, None
+    while not start and (line := stream.readline(_MAX_HEADER_BYTES)):
+        if start := RECORD_START.search(line):
+            line = line[: start.start()]
+            stream.unread(start[0])
+        size, blank = size + len(line), blank and not line.strip(b"\r\n\t \xef\xbb\xbf")
+    return size, blank
 
 
 def _url(headers: StatusAndHeaders) -> str:

@@ -121,6 +121,19 @@ def test_a_broken_records_url_cannot_steer_the_terminal(read):
     assert damage == "the record of http://a.com/\ufffd[2J is cut short"
 
 
+def test_headers_that_break_off_do_not_get_the_next_records_text(read):
+    cut = RECORDS[1][: RECORDS[1].index(b"WARC-Block-Digest")]
+    pages, notes = read(b"".join([RECORDS[0], cut, *RECORDS[2:]]))
+    assert pages == PAGES[:1] + PAGES[3:]
+    assert "broken headers" in notes.damage[0]
+
+
+def test_a_url_with_a_space_stays_as_written(read):
+    data = RECORDS[0].replace(b"a.com/0", b"a.com/my page")
+    assert next(ArchiveIterator(io.BytesIO(data))).rec_headers["WARC-Target-URI"].endswith("my%20page")
+    assert read(data)[0][0].url == "http://a.com/my page"
+
+
 def test_placeholder_digests_are_no_damage(read):
     fake = b"WARC-Block-Digest: sha1:" + b"A" * 32 + b"\r\nX-Other"
     assert read(b"".join(r.replace(b"WARC-Block-Digest", fake) for r in RECORDS)) == (PAGES, Notes())
