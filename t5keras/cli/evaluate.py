@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from t5keras.cli.file_options import add_file_options, chosen_template
+from t5keras.cli.file_options import READING, add_file_options, chosen_template, reading_options
 from t5keras.cli.model_options import add_model_options, load_model, text_side
 from t5keras.cli.task_options import add_task_options, apply_task_options
 from t5keras.data.files import read_examples
@@ -28,7 +28,7 @@ from t5keras.text import cuts
 from t5keras.text.template import Template
 
 _DECODING = ("max_length", "num_beams", "length_penalty")
-_FOR_FILES = ("metric", "prefix", "template", "input_column", "target_column")
+_FOR_FILES = ("metric", "prefix", "template", *READING)
 _FOR_TASKS = ("data_dir", "split", "submission")
 _TABLES = (".csv", ".tsv", ".json", ".xlsx", ".xls", ".parquet")
 
@@ -137,8 +137,8 @@ def _file_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, list[
     template = chosen_template(args)
     if template is None and (saved := text_side(args)[1].template) is not None:
         template = Template(saved)
-    columns = {"input_column": args.input_column, "target_column": args.target_column}
-    examples = list(itertools.islice(read_examples(args.file, template=template, **columns), args.limit))
+    rows = read_examples(args.file, template=template, **reading_options(args))
+    examples = list(itertools.islice(rows, args.limit))
 
     from t5keras.evaluation.evaluator import evaluate_texts
 

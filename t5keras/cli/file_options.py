@@ -1,12 +1,16 @@
-"""The flags that say how a file's columns become inputs and targets, shared by the commands."""
+"""The flags that say how a file becomes inputs and targets, shared by the commands."""
 
 import argparse
+from typing import Any
 
 from t5keras.text.template import Template
 
+# Each is an argument of `read_examples`, and a key of an experiment's `data`.
+READING = ("input_column", "target_column", "header", "encoding")
+
 
 def add_file_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("columns and templates")
+    group = parser.add_argument_group("files, columns and templates")
     wording = group.add_mutually_exclusive_group()
     wording.add_argument(
         "--prefix", metavar="TEXT", help="text to put before every input, as in 'summarize:'"
@@ -18,6 +22,17 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--target-column", metavar="C", help="the targets' column (default: found by its name)"
     )
+    group.add_argument(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether the first row names the columns; without one they are called 1, 2 and so on",
+    )
+    group.add_argument("--encoding", metavar="NAME", help="such as cp1252, gbk or utf-16 (default: UTF-8)")
+
+
+def reading_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Returns the arguments of `read_examples` that the flags give."""
+    return {name: getattr(args, name) for name in READING}
 
 
 def chosen_template(args: argparse.Namespace) -> Template | None:

@@ -7,7 +7,7 @@ import sys
 import typing
 from typing import Any
 
-from t5keras.cli.file_options import add_file_options
+from t5keras.cli.file_options import READING, add_file_options
 from t5keras.cli.task_options import add_import_option
 from t5keras.cli.train import add_run_options
 from t5keras.errors import InputError
@@ -22,7 +22,7 @@ _FLAGS = {
     "model": ["add_tokens"],
     "data": [
         *("task", "data_dir", "train", "validation", "validation_fraction", "prefix", "template"),
-        *("input_column", "target_column", "input_length", "target_length", "batch_size"),
+        *(*READING, "input_length", "target_length", "batch_size"),
     ],
     "trainer": ["epochs", "steps", "learning_rate", "dtype", "seed"],
     "evaluation": ["metric"],

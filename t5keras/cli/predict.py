@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from t5keras.cli.file_options import add_file_options, chosen_template
+from t5keras.cli.file_options import add_file_options, chosen_template, reading_options
 from t5keras.cli.model_options import add_model_options, load_model
 from t5keras.cli.quick_start import import_keras_alone
 from t5keras.data.files import ColumnError, Example, can_reread, read_examples
@@ -109,8 +109,8 @@ def _check_options(args: argparse.Namespace) -> None:
         raise InputError(f"--labels scores every label and generates nothing, so leave out --{flag}.")
     if args.text and args.input is not None:
         raise InputError("There are both TEXT and --input. Give the inputs in one way.")
-    if args.text and (args.input_column, args.target_column) != (None, None):
-        raise InputError("TEXT has no columns. Give a file with --input, or leave out the column flags.")
+    if args.text and any(value is not None for value in reading_options(args).values()):
+        raise InputError("TEXT has no columns. Give a file with --input, or leave out the flags for files.")
     if _is_input(args.output, _path(args)):
         raise InputError(f"{args.output} is the input, which the output would replace. Choose another name.")
 
@@ -134,13 +134,7 @@ def _path(args: argparse.Namespace) -> str | None:
 def _examples(args: argparse.Namespace, template: Template | None) -> Iterable[Example]:
     path = _path(args)
     if path is not None:
-        return read_examples(
-            path,
-            template=template,
-            input_column=args.input_column,
-            target_column=args.target_column,
-            require_targets=False,
-        )
+        return read_examples(path, template=template, require_targets=False, **reading_options(args))
     if template and len(template.fields) > 1:
         raise InputError(
             f"The template needs {', '.join(template.fields)}, which one TEXT cannot fill. "

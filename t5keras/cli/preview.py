@@ -6,7 +6,7 @@ import itertools
 import warnings
 from collections.abc import Iterator
 
-from t5keras.cli.file_options import add_file_options, chosen_template
+from t5keras.cli.file_options import add_file_options, chosen_template, reading_options
 from t5keras.cli.task_options import add_task_options, apply_task_options
 from t5keras.data.files import ColumnError, can_reread, read_examples
 from t5keras.data.objectives import OBJECTIVES, target_length
@@ -17,7 +17,7 @@ from t5keras.settings import whole_number
 # Each source of examples, with the flags that apply to it.
 _FLAGS = {
     "--task": ("--data-dir", "--split"),
-    "--file": ("--prefix", "--template", "--input-column", "--target-column"),
+    "--file": ("--prefix", "--template", "--input-column", "--target-column", "--header", "--encoding"),
     "--text": (
         *("--objective", "--model", "--input-length", "--split"),
         *("--noise-density", "--mean-span-length", "--closing-sentinel"),
@@ -115,13 +115,7 @@ def _task_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]
 def _file_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]:
     """Reads the file as training would or, if it has no targets, as `predict` would."""
     template = chosen_template(args)
-    read = functools.partial(
-        read_examples,
-        args.file,
-        template=template,
-        input_column=args.input_column,
-        target_column=args.target_column,
-    )
+    read = functools.partial(read_examples, args.file, template=template, **reading_options(args))
     examples = read(require_targets=can_reread(args.file))
     try:
         first = list(itertools.islice(examples, 1))

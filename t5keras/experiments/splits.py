@@ -25,8 +25,15 @@ def read_splits(data: Data, template: Template | None, seed: int) -> tuple[Split
     """Returns the training examples, and those for validation if there are any."""
 
     def read(path: str) -> list[Example]:
-        columns = {"input_column": data.input_column, "target_column": data.target_column}
-        return list(read_examples(path, template=template, require_targets=True, **columns))
+        examples = read_examples(
+            path,
+            template=template,
+            input_column=data.input_column,
+            target_column=data.target_column,
+            header=data.header,
+            encoding=data.encoding,
+        )
+        return list(examples)
 
     train = read(str(data.train))
     if data.validation is not None:

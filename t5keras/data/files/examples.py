@@ -54,6 +54,7 @@ def read_examples(
     input_column: str | None = None,
     target_column: str | None = None,
     require_targets: bool = True,
+    header: bool | None = None,
     encoding: str | None = None,
 ) -> Iterator[Example]:
     """Yields a file's examples in order, reading as it goes, so a fault is raised when it is reached.
@@ -66,6 +67,9 @@ def read_examples(
             or else the one with a usual name.
         target_column: The targets' column. By default it is the one with a usual name.
         require_targets: Whether a file with no targets, or with no examples, is an error.
+        header: Whether the first row of a CSV, a TSV or a sheet names its columns. If not, they are called
+            `1`, `2` and so on. By default the file has to show which it is.
+        encoding: By default UTF-8, with or without a byte-order mark.
     """
     wanted = Wanted(template.fields if template else (), input_column, target_column, require_targets)
     if len(wanted.fields) > 1 and input_column is not None:
@@ -74,14 +78,13 @@ def read_examples(
             "Leave it out."
         )
     with open_source(path, encoding) as source:
-        if not (is_table(source) or require_targets or wanted.names_columns):
+        if not (is_table(source) or require_targets or wanted.names_columns or header):
             _warn_of_columns(source)
             lines = whole_lines(source.name, decode(source))
             yield from (Example(text, None, number) for number, text in enumerate(lines, 1))
             return
-        table = read_table(
-            source, Layout({*USUAL_NAMES, *wanted.names}, functools.partial(has_header, wanted=wanted))
-        )
+        tell = functools.partial(has_header, wanted=wanted)
+        table = read_table(source, Layout({*USUAL_NAMES, *wanted.names}, tell if header is None else header))
         if not is_table(source) and len(table.columns) == 1 and not is_usual(table.columns[0]):
             _refuse_plain_text(table, wanted)
         examples = _examples(table, wanted) if table.columns else iter(())
@@ -114,7 +117,7 @@ def _refuse_plain_text(table: Table, wanted: Wanted) -> None:
 
 
 def _examples(table: Table, wanted: Wanted) -> Iterator[Example]:
-    if table.has_header:
+    if table.has_header or wanted.names_columns or len(table.columns) != 2:
         inputs, target = choose_columns(table.name, table.columns, wanted)
     else:
         inputs, target = table.columns[:1], table.columns[1]
