@@ -6,6 +6,7 @@ import math
 import os
 import pathlib
 import subprocess
+import warnings
 from collections.abc import Iterator
 
 from t5keras.errors import InputError
@@ -39,21 +40,22 @@ def _stated_or_host_bytes() -> float:
 
 @functools.cache
 def host_bytes(root: str = "/") -> float:
-    """Memory and swap, within the limits of a container or a job's control group. Infinite if unknown."""
-    sizes = dict(line.split()[:2] for line in _read(pathlib.Path(root, "proc/meminfo")).splitlines())
-    if "MemTotal:" not in sizes:
-        with contextlib.suppress(AttributeError, OSError, ValueError):  # macOS has this, and Windows not.
-            if (pages := os.sysconf("SC_PHYS_PAGES")) > 0:
-                return pages * os.sysconf("SC_PAGE_SIZE")
-        return math.inf
+    """Memory and swap, within the limits of a container or a job's control group.
+
+    psutil reports the whole host, but the kernel kills a container at its own limit, so those are read here.
+    """
+    import psutil  # A server for LiteRT exports imports this file, and does without psutil.
+
+    with warnings.catch_warnings(action="ignore"):  # Of counters that some sandboxes lack, and we do not use.
+        host_memory, host_swap = psutil.virtual_memory().total, psutil.swap_memory().total
     groups = list(_control_groups(root))
 
     def least(most: float, *files: str) -> float:
         limits = (_read(group / file).strip() for group in groups for file in files)
         return min([most, *(int(limit) for limit in limits if limit.isdigit())])
 
-    memory = least(1024 * int(sizes["MemTotal:"]), "memory.max", "memory.limit_in_bytes")
-    swap = least(1024 * int(sizes.get("SwapTotal:", 0)), "memory.swap.max")
+    memory = least(host_memory, "memory.max", "memory.limit_in_bytes")
+    swap = least(host_swap, "memory.swap.max")
     return least(memory + swap, "memory.memsw.limit_in_bytes")
 
 

@@ -1,10 +1,10 @@
 """What counts as memory, on machines made of a few files."""
 
-import math
 import subprocess
 import types
 
 import keras
+import psutil
 import pytest
 import tensorflow as tf
 
@@ -29,18 +29,20 @@ GIB = 2**30
         ("4:memory:/", {f"memory/memory.{n}limit_in_bytes": 2 * GIB for n in ("", "memsw.")}, 2),
     ],
 )
-def test_memory_and_swap_count_within_the_limits_of_the_control_groups(tmp_path, groups, limits, gib):
+def test_memory_and_swap_count_within_the_limits_of_the_control_groups(
+    tmp_path, monkeypatch, groups, limits, gib
+):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(total=64 * GIB))
+    monkeypatch.setattr(psutil, "swap_memory", lambda: types.SimpleNamespace(total=8 * GIB))
     files = {f"sys/fs/cgroup/{name}": limit for name, limit in limits.items()}
-    files["proc/meminfo"] = f"MemTotal: {64 * 2**20} kB\nMemFree: 1 kB\nSwapTotal: {8 * 2**20} kB"
     for name, content in {**files, "proc/self/cgroup": groups}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
     assert memory.host_bytes(str(tmp_path)) == gib * GIB
 
 
-def test_a_system_that_does_not_tell_has_no_limit(tmp_path, monkeypatch):
-    monkeypatch.delattr("os.sysconf")
-    assert memory.host_bytes(str(tmp_path)) == math.inf
+def test_a_system_without_control_groups_has_all_its_memory_and_swap(tmp_path):
+    assert memory.host_bytes(str(tmp_path)) == psutil.virtual_memory().total + psutil.swap_memory().total
 
 
 @pytest.mark.parametrize(
