@@ -27,11 +27,11 @@ EXTRAS["test"] = [
     "mypy>=2",
     "pytest>=9",
     "pytest-xdist>=3",
+    "pyyaml>=6",
     "ruff>=0.17",
     "torch>=2.13",
     "transformers>=5.27,<6",
     "types-psutil",
-    "types-PyYAML",
     "types-tqdm",
 ]
 
@@ -69,7 +69,6 @@ setup(
         "protobuf>=6.31.1",
         "psutil>=6",
         "pydantic>=2.10,<3",
-        "pyyaml>=6",
         "rouge-score>=0.1.2",
         "ruamel.yaml>=0.18.10,<0.20",
         "sacrebleu>=2.4,<3",

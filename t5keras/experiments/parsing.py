@@ -1,25 +1,38 @@
-"""Checks plain values against the schema's types."""
+"""Checks plain values against the schema with pydantic, and puts its findings in a user's words.
+
+The schema itself is plain dataclasses, since `--help` reads it and should not wait for pydantic.
+"""
 
 import dataclasses
-import math
-import operator
-import sys
-import types
+import functools
 import typing
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any
+
+import pydantic
 
 from t5keras.config import T5Config
 from t5keras.errors import InputError, suggest
 from t5keras.experiments.schema import Experiment, Model
+from t5keras.io.yaml_text import BOOLEAN_WORDS
 
-_BOUNDS = {
-    "least": (operator.ge, "at least"),
-    "above": (operator.gt, "above"),
-    "most": (operator.le, "at most"),
-    "below": (operator.lt, "below"),
+# Strict, or `steps: true` would be one step.
+_CONFIG = pydantic.ConfigDict(strict=True, allow_inf_nan=False)
+# What a value must be, by the type of pydantic's error.
+_WANTED = {
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "finite_number": "a number",
+    "bool_type": "true or false",
+    "string_type": "text",
+    "dict_type": "a mapping",
+    **dict.fromkeys(("list_type", "sequence_str", "is_instance_of"), "a list"),
+    "literal_error": "{expected}",
+    "greater_than": "above {gt:,.10g}",
+    "greater_than_equal": "at least {ge:,.10g}",
+    "less_than": "below {lt:,.10g}",
+    "less_than_equal": "at most {le:,.10g}",
 }
-_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
 def parse(values: Any) -> Experiment:
@@ -30,24 +43,42 @@ def parse(values: Any) -> Experiment:
 def parse_section(cls: Any, values: Any, prefix: str) -> Any:
     """Returns the dataclass `cls`. Errors put `prefix` before a key."""
     if not isinstance(values, Mapping):
-        raise InputError(
-            f"{prefix.rstrip('.') or 'An experiment'} must be a mapping of keys, not {values!r:.60}."
-        )
-    fields = {field.name: field for field in dataclasses.fields(cls)}
-    shape_fields = {field.name: field for field in dataclasses.fields(T5Config)} if cls is Model else {}
-    known = {name: field for name, field in {**fields, **shape_fields}.items() if name != "shape"}
-    parsed = {}
+        name = prefix.rstrip(".") or "An experiment"
+        raise InputError(f"{name} must be a mapping of keys, not {values!r:.60}.")
+    fields, parsed = _fields(cls), {}
     for name, value in values.items():
-        if name not in known:
-            raise InputError(f"{prefix}{name} is no key.{_hint(str(name), list(known), prefix)}")
-        if value is not None:
-            parsed[name] = _value(known[name], value, prefix + name)
+        if name not in fields:
+            raise InputError(f"{prefix}{name} is no key.{_hint(str(name), list(fields), prefix)}")
+        if value is not None and not dataclasses.is_dataclass(fields[name].type):
+            try:
+                parsed[name] = _validator(fields[name]).validate_python(value)
+            except pydantic.ValidationError as error:
+                raise InputError(_explain(prefix + name, value, error.errors())) from None
     for name, field in fields.items():
-        if dataclasses.is_dataclass(field.type) and name not in parsed:
-            parsed[name] = parse_section(field.type, {}, f"{name}.")
-    if shape_fields:
-        parsed["shape"] = {name: parsed.pop(name) for name in shape_fields if name in parsed}
+        if dataclasses.is_dataclass(field.type):
+            section = values.get(name)
+            parsed[name] = parse_section(field.type, {} if section is None else section, f"{name}.")
+    if cls is Model:
+        parsed["shape"] = {name: parsed.pop(name) for name in _fields(T5Config) if name in parsed}
     return cls(**parsed)
+
+
+def _fields(cls: Any) -> dict[str, dataclasses.Field]:
+    fields = dataclasses.fields(cls) + (dataclasses.fields(T5Config) if cls is Model else ())
+    return {field.name: field for field in fields if field.name != "shape"}
+
+
+@functools.cache
+def _validator(field: dataclasses.Field) -> pydantic.TypeAdapter:
+    kinds = {field.type, *typing.get_args(field.type)}
+
+    def as_meant(value: Any) -> Any:
+        if int in kinds and isinstance(value, float) and value.is_integer():
+            return int(value)  # As in `steps: 1e6`.
+        return BOOLEAN_WORDS.get(value.lower(), value) if bool in kinds and isinstance(value, str) else value
+
+    kind: Any = Annotated[field.type, pydantic.Field(**field.metadata), pydantic.BeforeValidator(as_meant)]
+    return pydantic.TypeAdapter(kind, config=_CONFIG)
 
 
 def _hint(name: str, known: list[str], prefix: str) -> str:
@@ -59,55 +90,16 @@ def _hint(name: str, known: list[str], prefix: str) -> str:
     return suggest(name, known) or f" There are: {', '.join(known)}."
 
 
-def _value(field: dataclasses.Field, value: Any, key: str) -> Any:
-    if dataclasses.is_dataclass(field.type):
-        return parse_section(field.type, value, f"{key}.")
-    kinds = typing.get_args(field.type) if _is_union(field.type) else (field.type,)
-    if int in kinds and isinstance(value, float) and value.is_integer():
-        value = int(value)  # As in `steps: 1e6`.
-    if float in kinds and type(value) is int and abs(value) <= sys.float_info.max:
-        value = float(value)
-    bounds = [(*_BOUNDS[name], bound) for name, bound in field.metadata.items()]
-    if not _fits(field.type, value) or not all(holds(value, bound) for holds, _, bound in bounds):
-        wanted = ", ".join([_describe(field.type), *(f"{words} {bound:,}" for _, words, bound in bounds)])
-        raise InputError(f"{key} must be {wanted}, not {value!r:.60}.{_spelling_hint(kinds, value)}")
-    return value
-
-
-def _spelling_hint(kinds: Sequence[Any], value: Any) -> str:
-    """Explains a value that YAML took for another type than its writer meant."""
-    if (list[str] in kinds) if isinstance(value, list) else (str in kinds):
-        return " Put quotes around a text such as '007', 'no' or '{text}'."
-    if isinstance(value, str) and (int in kinds or float in kinds) and any(map(str.isdigit, value)):
-        return " Write a number without quotes, commas or units, as in 50000, 0.001 or 1e-3."
-    return ""
-
-
-def _is_union(kind: Any) -> bool:
-    return typing.get_origin(kind) in (types.UnionType, typing.Union)
-
-
-def _fits(kind: Any, value: Any) -> bool:
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if _is_union(kind):
-        return any(_fits(part, value) for part in parts)
-    if origin is Literal:
-        return value in parts
-    if origin in (list, Sequence):
-        return isinstance(value, list) and all(_fits(parts[0], item) for item in value)
-    if origin is dict:
-        return isinstance(value, dict) and all(
-            isinstance(k, str) and _fits(parts[1], v) for k, v in value.items()
-        )
-    return kind is Any or (type(value) is kind and (kind is not float or math.isfinite(value)))
-
-
-def _describe(kind: Any) -> str:
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if _is_union(kind):
-        return " or ".join(_describe(part) for part in parts if part is not type(None))
-    if origin is Literal:
-        return f"one of {', '.join(parts)}"
-    if origin is dict:
-        return "a mapping" if parts[1] is Any else f"a mapping of names to {_describe(parts[1])} each"
-    return "a list of texts" if origin in (list, Sequence) else _NAMES[kind]
+def _explain(key: str, value: Any, errors: Sequence[Any]) -> str:
+    """A union has an error for each of its types. One that found fault with an item came nearest."""
+    deepest = max(errors, key=lambda error: len(error["loc"]))
+    if deepest["loc"] and isinstance(value, list | dict) and deepest["input"] is not value:
+        part = "name" if deepest["loc"][-1] == "[key]" else "value"
+        key, value, errors = f"each {part} in {key}", deepest["input"], [deepest]
+    wanted = " or ".join(_WANTED.get(each["type"], "valid").format(**each.get("ctx", {})) for each in errors)
+    message = f"{key} must be {wanted}, not {value!r:.60}."
+    if "text" in wanted:
+        return f"{message} Put quotes around a text such as '007', 'true' or '{{text}}'."
+    if "number" in wanted and isinstance(value, str) and any(map(str.isdigit, value)):
+        return f"{message} Write a number without quotes, commas or units, as in 50000, 0.001 or 1e-3."
+    return message

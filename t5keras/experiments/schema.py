@@ -21,7 +21,7 @@ MAX_SEED = 2**31 - 1
 
 
 def number(default: Any = None, **bounds: float) -> Any:
-    """A number with bounds: `least` and `most`, or `above` and `below`."""
+    """A number with bounds, under pydantic's names for them: `ge`, `gt`, `le` and `lt`."""
     return field(default=default, metadata=bounds)
 
 
@@ -45,22 +45,22 @@ class Data:
     data_dir: str | None = None
     split: str | None = None
     rate: Literal["equal", "proportional", "temperature"] | None = None
-    limit: int | None = number(least=1)
-    temperature: float | None = number(above=0)
+    limit: int | None = number(ge=1)
+    temperature: float | None = number(gt=0)
     sizes: dict[str, int] | None = None
     limits: dict[str, int] | None = None
 
     text: str | list[str] | None = None
     text_column: str | None = None
     objective: Objective | None = None
-    noise_density: float | None = number(above=0, below=1)
-    mean_span_length: float | None = number(least=1)
+    noise_density: float | None = number(gt=0, lt=1)
+    mean_span_length: float | None = number(ge=1)
     closing_sentinel: bool | None = None
-    max_tokens: int | None = number(least=1)
+    max_tokens: int | None = number(ge=1)
 
     train: str | None = None
     validation: str | None = None
-    validation_fraction: float | None = number(least=0, below=1)
+    validation_fraction: float | None = number(ge=0, lt=1)
     prefix: str | None = None
     template: str | None = None
     input_column: str | None = None
@@ -68,10 +68,10 @@ class Data:
     header: bool | None = None
 
     encoding: str | None = None
-    input_length: int | None = number(least=2, most=MAX_LENGTH)
-    target_length: int | None = number(least=2, most=MAX_LENGTH)
-    batch_size: int | None = number(least=1, most=MAX_BATCH_SIZE)
-    tokens_per_batch: int | None = number(least=1)
+    input_length: int | None = number(ge=2, le=MAX_LENGTH)
+    target_length: int | None = number(ge=2, le=MAX_LENGTH)
+    batch_size: int | None = number(ge=1, le=MAX_BATCH_SIZE)
+    tokens_per_batch: int | None = number(ge=1)
 
     def __post_init__(self) -> None:
         sources = [name for name in ("task", "text", "train") if getattr(self, name)]
@@ -112,20 +112,20 @@ _GOES_WITH = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Trainer:
-    steps: int | None = number(least=1)
-    epochs: int | None = number(least=1)
+    steps: int | None = number(ge=1)
+    epochs: int | None = number(ge=1)
     optimizer: Literal["adafactor", "adam", "adamw", "sgd"] = "adafactor"
     schedule: Literal["constant", "inverse_square_root"] = "constant"
-    learning_rate: float = number(1e-3, above=0)
-    warmup_steps: int = number(0, least=0)
-    z_loss: float = number(0.0, least=0)
-    label_smoothing: float = number(0.0, least=0, below=1)
-    gradual_unfreezing: bool | int = number(False, least=0)
+    learning_rate: float = number(1e-3, gt=0)
+    warmup_steps: int = number(0, ge=0)
+    z_loss: float = number(0.0, ge=0)
+    label_smoothing: float = number(0.0, ge=0, lt=1)
+    gradual_unfreezing: bool | int = number(False, ge=0)
     dtype: DType | None = None
-    seed: int = number(0, least=0, most=MAX_SEED)
-    checkpoint_every: int = number(1000, least=1)
-    keep_checkpoints: int = number(3, least=1)
-    log_every: int = number(100, least=1)
+    seed: int = number(0, ge=0, le=MAX_SEED)
+    checkpoint_every: int = number(1000, ge=1)
+    keep_checkpoints: int = number(3, ge=1)
+    log_every: int = number(100, ge=1)
 
     def __post_init__(self) -> None:
         _not_both("trainer", self, "epochs", "steps")
@@ -137,10 +137,10 @@ class Trainer:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    every: int | None = number(least=1)
+    every: int | None = number(ge=1)
     tasks: list[str] | None = None
     split: str | None = None
-    limit: int | None = number(least=1)
+    limit: int | None = number(ge=1)
     metric: Metric = "exact_match"
     at_start: bool = False
     keep_best: bool = False
@@ -152,13 +152,13 @@ class Runtime:
 
     strategy: Literal["auto", "mirrored", "multi_worker", "tpu"] = "auto"
     tpu: str | None = None
-    cpu_devices: int | None = number(least=1, most=MAX_CPU_DEVICES)
+    cpu_devices: int | None = number(ge=1, le=MAX_CPU_DEVICES)
     mesh: dict[str, int] | None = None
     accelerator: str | None = None
-    micro_batches: int = number(1, least=1)
+    micro_batches: int = number(1, ge=1)
     recompute: bool = False
     xla: bool = False
-    steps_per_execution: int | None = number(least=1)
+    steps_per_execution: int | None = number(ge=1)
     shard_sources: bool = False
 
     def __post_init__(self) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 from t5keras.errors import InputError, suggest
 from t5keras.experiments.parsing import parse
 from t5keras.experiments.schema import Experiment
-from t5keras.experiments.yaml_syntax import MAX_DEPTH, dump_yaml, load_yaml, read_yaml
 from t5keras.io import storage
+from t5keras.io.yaml_text import MAX_DEPTH, dump_yaml, load_yaml, read_yaml
 
 FORMAT_VERSION = 1
 SHIPPED = pathlib.Path(__file__).parents[1] / "configs"
@@ -22,7 +22,7 @@ _ALTERNATIVES = [
     {"prefix", "template"},
     {"validation", "validation_fraction"},
 ]
-# `--set` takes these as typed: YAML would make a mapping of `say: {a}`, and false of the column `no`.
+# `--set` takes these as typed: YAML would make a mapping of `say: {a}`, and a number of the column `007`.
 _TEXT_KEYS = ("data.prefix", "data.template", "data.input_column", "data.target_column", "data.text_column")
 
 

@@ -18,16 +18,23 @@ def load(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-8"])
-def test_numbers_are_read_as_people_write_them_in_any_encoding(load, encoding):
+def test_numbers_are_read_as_people_write_them_in_a_file_from_windows(load):
     text = SIMPLE + "trainer: {learning_rate: 1e-3, steps: 1e6, z_loss: 0}\n"
-    trainer = load(text.replace("\n", "\r\n"), encoding=encoding).trainer
-    assert (trainer.learning_rate, trainer.steps, trainer.z_loss) == (0.001, 1_000_000, 0.0)
+    trainer = load(text.replace("\n", "\r\n"), encoding="utf-8-sig").trainer
+    # A study's stages are named by a hash of these, in which 0 and 0.0 differ.
+    assert repr((trainer.learning_rate, trainer.steps, trainer.z_loss)) == "(0.001, 1000000, 0.0)"
 
 
-def test_a_file_from_an_old_windows_editor_is_refused(load):
-    with pytest.raises(InputError, match="not UTF-8"):
-        load(SIMPLE.replace("a.csv", "café.csv"), encoding="cp1252")
+def test_yes_and_no_switch_a_key_that_takes_true_or_false_and_are_text_elsewhere(load):
+    experiment = load(
+        "model: {preset: t5-small, add_tokens: [no, on], tie_embeddings: No}\n"
+        "data: {train: a.csv, target_column: no}\n"
+        "trainer: {gradual_unfreezing: on}\n"
+        "runtime: {recompute: yes, xla: off}"
+    )
+    assert (experiment.model.add_tokens, experiment.data.target_column) == (["no", "on"], "no")
+    assert experiment.trainer.gradual_unfreezing is experiment.runtime.recompute is True
+    assert experiment.model.shape["tie_embeddings"] is experiment.runtime.xla is False
 
 
 def test_set_takes_a_column_as_typed(load):
@@ -52,9 +59,21 @@ def test_a_file_extends_another_and_set_has_the_last_word(load, tmp_path):
         (SIMPLE + "trainer: {batch_size: 1}", [], "Did you mean 'data.batch_size'"),
         (SIMPLE + "trainer:\n\xa0\xa0steps: 1", [], "no-break space"),
         (SIMPLE, ["model.d_modle=8"], "Did you mean 'd_model'"),
-        (SIMPLE, ["trainer.steps=many"], "trainer.steps must be a whole number, at least 1, not 'many'"),
+        (SIMPLE, ["trainer.steps=many"], "trainer.steps must be a whole number, not 'many'"),
         (SIMPLE, ["trainer.steps=true"], "trainer.steps must be a whole number"),
-        (SIMPLE, ["trainer.dtype=half"], "one of float32, mixed_bfloat16"),
+        (SIMPLE, ["trainer.dtype=half"], "trainer.dtype must be 'float32', 'mixed_bfloat16' or"),
+        (SIMPLE, ["trainer.steps=0"], "trainer.steps must be at least 1, not 0"),
+        (SIMPLE, ["trainer.steps=1.5"], "trainer.steps must be a whole number, not 1.5"),
+        (SIMPLE, ["trainer.seed=1e10"], "trainer.seed must be at most 2,147,483,647,"),
+        (SIMPLE, ["trainer.learning_rate=0"], "trainer.learning_rate must be above 0,"),
+        (SIMPLE, ["trainer.learning_rate=1e999"], "trainer.learning_rate must be a number"),
+        (SIMPLE, ["trainer.label_smoothing=1"], "trainer.label_smoothing must be below 1,"),
+        (SIMPLE, ["trainer.gradual_unfreezing=-1"], "trainer.gradual_unfreezing must be at least 0"),
+        (SIMPLE, ["model.add_tokens=3"], "model.add_tokens must be true or false or a list, not 3"),
+        (SIMPLE, ["model.lora_targets=query"], "model.lora_targets must be a list, not 'query'"),
+        (SIMPLE, ["runtime.mesh={model: two}"], "value in runtime.mesh must be a whole number, not 'two'"),
+        (SIMPLE, ["runtime.mesh={2: 2}"], "name in runtime.mesh must be text, not 2"),
+        (SIMPLE, ["trainer=3"], "trainer must be a mapping"),
         (SIMPLE, ["trainer.steps"], "must read KEY=VALUE"),
         (SIMPLE, ["data.task=glue"], "not task and train"),
         (SIMPLE, ["evaluation.metric=bleu"], "needs data.validation"),
@@ -63,7 +82,7 @@ def test_a_file_extends_another_and_set_has_the_last_word(load, tmp_path):
         (SIMPLE, ["data.tokens_per_batch=512"], "Give trainer.steps"),
         (SIMPLE + "trainer: {steps: 1, epochs: 1}", [], "not both"),
         (SIMPLE + "imports: !!python/name:os.getcwd", [], "run.yaml, line 3: tags"),
-        (SIMPLE, ["model.add_tokens=[no, 007]"], "Put quotes around a text"),
+        (SIMPLE, ["model.add_tokens=[no, 007]"], "in model.add_tokens must be text, not 7. Put quotes"),
         (SIMPLE, ["data.validation=2024"], "must be text, not 2024. Put quotes"),
         (SIMPLE, ["trainer.steps=50,000"], "not '50,000'. Write a number without quotes, commas or units"),
         (SIMPLE, ["trainer.z_loss=" + "9" * 400], "trainer.z_loss must be a number"),

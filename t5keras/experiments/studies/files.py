@@ -5,11 +5,11 @@ import os
 from collections.abc import Sequence
 
 from t5keras.errors import InputError, suggest
-from t5keras.experiments import yaml_files, yaml_syntax
+from t5keras.experiments import yaml_files
 from t5keras.experiments.schema import Experiment
 from t5keras.experiments.studies.chains import check_baseline, experiments_of, laid_over
 from t5keras.experiments.studies.schema import PHASES, Study, Values, parse_study
-from t5keras.io import storage
+from t5keras.io import storage, yaml_text
 
 FORMAT_VERSION = 1
 
@@ -71,9 +71,9 @@ def _sort(overrides: Sequence[str]) -> tuple[list[str], dict[str, Values]]:
 
 
 def _read(path: str, extended_by: tuple[str, ...] = ()) -> Values:
-    if path in extended_by or len(extended_by) > yaml_syntax.MAX_DEPTH:
+    if path in extended_by or len(extended_by) > yaml_text.MAX_DEPTH:
         raise InputError(f"{extended_by[0]}: `extends` goes round in a circle, through {path}.")
-    values = yaml_syntax.read_yaml(path)
+    values = yaml_text.read_yaml(path)
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold a mapping with the keys baseline, tasks and variants.")
     if values.keys() & _SECTIONS:

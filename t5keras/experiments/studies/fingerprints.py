@@ -13,7 +13,8 @@ _END_BYTES = 1 << 16
 def fingerprint(paths: Sequence[str]) -> str:
     """Hashes the files whole or, if they hold over 256 MB together, each one's size and both of its ends.
 
-    What is no file, such as the name of a shard of TFDS, counts by its name.
+    What is no file, such as the name of a shard of TFDS, counts by its name. The digest is part of the
+    names of a study's stages, so another one, such as `io.fingerprint`, would train finished stages again.
     """
     sizes = {path: storage.size(path) for path in paths if storage.is_file(path)}
     whole, digest = sum(sizes.values()) <= _MOST_TO_READ, hashlib.sha256()

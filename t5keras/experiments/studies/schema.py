@@ -31,7 +31,7 @@ class Variant:
 
     pretrain: Values | bool = field(default_factory=dict)
     finetune: Values | bool = field(default_factory=dict)
-    ensemble: int = number(1, least=1, most=64)
+    ensemble: int = number(1, ge=1, le=64)
     share_pretraining: bool = False
     seeds: Any = None
     paper: dict[str, Any] = field(default_factory=dict)
@@ -49,22 +49,22 @@ class Tiny:
 
     text: str | None = None
     subsets: dict[str, list[str]] = field(default_factory=dict)
-    vocabulary_size: int = number(2000, least=300)
-    d_model: int = number(64, least=1)
-    d_ff: int = number(128, least=1)
-    d_kv: int = number(16, least=1)
-    num_heads: int = number(4, least=1)
-    num_layers: int = number(2, least=1)
-    input_length: int = number(64, least=8)
-    target_length: int = number(16, least=2)
-    rows: int = number(16, least=1)
-    pretrain_steps: int = number(150, least=1)
-    finetune_steps: int = number(100, least=1)
-    learning_rate: float = number(0.02, above=0)
-    evaluations: int = number(2, least=1)
-    examples: int = number(200, least=1)
-    limit_divisor: int = number(256, least=1)
-    seeds: int = number(3, least=1)
+    vocabulary_size: int = number(2000, ge=300)
+    d_model: int = number(64, ge=1)
+    d_ff: int = number(128, ge=1)
+    d_kv: int = number(16, ge=1)
+    num_heads: int = number(4, ge=1)
+    num_layers: int = number(2, ge=1)
+    input_length: int = number(64, ge=8)
+    target_length: int = number(16, ge=2)
+    rows: int = number(16, ge=1)
+    pretrain_steps: int = number(150, ge=1)
+    finetune_steps: int = number(100, ge=1)
+    learning_rate: float = number(0.02, gt=0)
+    evaluations: int = number(2, ge=1)
+    examples: int = number(200, ge=1)
+    limit_divisor: int = number(256, ge=1)
+    seeds: int = number(3, ge=1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

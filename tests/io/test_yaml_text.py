@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t5keras.errors import InputError
-from t5keras.experiments.yaml_syntax import MAX_CHARACTERS, MAX_DEPTH, dump_yaml, load_yaml, read_yaml
+from t5keras.io.yaml_text import MAX_CHARACTERS, MAX_DEPTH, dump_yaml, load_yaml, read_yaml
 
 
 def chain(first, link, count):
@@ -27,7 +27,13 @@ def chain(first, link, count):
         ("2024-05-01", "2024-05-01"),
         ("=", "="),
         ("'007'", "007"),
-        ("yes", True),
+        ("no", "no"),
+        ("true", True),
+        ("0x1f", "0x1f"),
+        ("0o17", "0o17"),
+        ("-_", "-_"),
+        (".2024_05", ".2024_05"),
+        ("-.inf", float("-inf")),
     ],
 )
 def test_a_value_is_what_its_writer_meant(typed, value):
@@ -58,10 +64,14 @@ FAULTS = {
     "code block": ("```yaml\na: 1\n```", "line 1: .* Markdown"),
     "two documents": ("a: 1\n---\nb: 2", "line 2: found another document"),
     "control character": ("a: 1\n\x1a", r"line 2: the control character U\+001A"),
-    "long number": ("a: " + "9" * 5000, "not valid YAML"),
-    "nesting": ("[" * 5000, "nested deeper than 20"),
-    "nesting by aliases": (chain("[]", "[*]", 30), "line 20: nested deeper than 20"),
-    "endless alias": ("a: &a [*a]", r"\*a stands inside its own value"),
+    "repeated key beside a merge": ("<<: {a: 1}\nb: 1\nb: 2", "line 3: b is given twice"),
+    "escape past Unicode": (r'a: "\UFFFFFFFF"', "not valid YAML"),
+    "later version": ("%YAML 1.9\n---\na: 1", "not valid YAML"),
+    "mapping as a key": ("a: {{b}}", "line 1: .* needs quotes"),
+    "nesting": ("[" * 21 + "]" * 21, "nested deeper than 20"),
+    "nesting past Python's stack": ("- " * 5000, "nested deeper than 20"),
+    "nesting by aliases": (chain("[]", "[*]", 30), "nested deeper than 20"),
+    "endless alias": ("a: &a [*a]", "line 1: nested deeper than 20"),
     "many values": (chain("[]", "[*, *, *, *, *, *]", 15), "more than 100,000 values"),
     "many merges": (chain("{x: 1}", "{<<: [" + "*, " * 30 + "]}", 8), "more than 100,000 values"),
     "much text": (chain("x" * 10_000, "[" + "*, " * 100 + "]", 1), "1,000,000 characters"),
@@ -75,13 +85,21 @@ def test_a_fault_is_named_with_its_remedy(fault):
         load_yaml(text, "a.yaml")
 
 
-def test_a_large_file_is_refused_before_it_is_parsed_or_read_to_its_end(tmp_path):
-    (tmp_path / "a.yaml").write_text(("[" * 999 + "\n") * (MAX_CHARACTERS // 1000 + 1) + "\0")
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1)])
+def test_a_file_that_is_not_utf_8_is_refused_with_its_line(tmp_path, encoding, line):
+    (tmp_path / "a.yaml").write_text("a: 1\nb: café.csv\n", encoding=encoding)
+    with pytest.raises(InputError, match=f"a.yaml, line {line}: .*UTF-8"):
+        read_yaml(tmp_path / "a.yaml")
+
+
+@pytest.mark.parametrize("letter", "[語")
+def test_a_large_file_is_refused_before_it_is_parsed(tmp_path, letter):
+    (tmp_path / "a.yaml").write_text(letter * 2 * MAX_CHARACTERS, encoding="utf-8")
     with pytest.raises(InputError, match="longer than the limit of 1,000,000 characters"):
         read_yaml(str(tmp_path / "a.yaml"))
 
 
-TEXTS = st.text() | st.text("0189_.:eE+-x") | st.sampled_from(["no", "null", "<<", "=", "2024-05-01", "1e3"])
+TEXTS = st.text() | st.text("0189_.:eE+-xo") | st.sampled_from(["no", "null", "<<", "=", "2024-05-01", "1e3"])
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXTS
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(TEXTS, inner), max_leaves=8)
 
