@@ -86,7 +86,9 @@ def _wait_for_end(lease: str) -> None:
         while (waited := time.monotonic() - start) < EXPIRE_SECONDS:
             if waited > WAIT_SECONDS and not has_said:
                 has_said = True
-                print(f"Waiting up to {EXPIRE_SECONDS:.0f} s for the lock {lease} to expire.", file=sys.stderr)
+                print(
+                    f"Waiting up to {EXPIRE_SECONDS:.0f} s for the lock {lease} to expire.", file=sys.stderr
+                )
             time.sleep(random.SystemRandom().uniform(0, RENEW_SECONDS / 10))  # Two that collided then differ.
             if storage.read_bytes(lease) != first:
                 raise Busy

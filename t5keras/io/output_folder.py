@@ -92,7 +92,9 @@ class OutputFolder:
         """Keeps other writers out. Within it, this thread may write this folder and those inside it."""
         self._check_writable()
         key, thread = _identity(self.path), threading.get_ident()
-        above = (lost for path, (owner, lost) in list(_held.items()) if owner == thread and _within(key, path))
+        above = (
+            lost for path, (owner, lost) in list(_held.items()) if owner == thread and _within(key, path)
+        )
         with contextlib.ExitStack() as stack:
             stack.callback(self._tidy, not storage.exists(self.path))
             storage.make_folder(self._private)
@@ -144,7 +146,10 @@ class OutputFolder:
 
     def write(self, name: str, data: bytes) -> None:
         """Adds or replaces one file."""
-        with self.replacing(keep_others=True) as staging, storage.open_file(f"{staging}/{name}", "wb") as file:
+        with (
+            self.replacing(keep_others=True) as staging,
+            storage.open_file(f"{staging}/{name}", "wb") as file,
+        ):
             file.write(data)
 
     def claim(self, names: Iterable[str] = ()) -> None:
@@ -259,7 +264,9 @@ class OutputFolder:
 
 
 def _identity(path: storage.Path) -> str:
-    return os.fspath(path).rstrip("/") if storage.is_remote(path) else os.path.realpath(os.path.expanduser(path))
+    return (
+        os.fspath(path).rstrip("/") if storage.is_remote(path) else os.path.realpath(os.path.expanduser(path))
+    )
 
 
 def _within(path: str, folder: str) -> bool:

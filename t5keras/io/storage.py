@@ -77,6 +77,16 @@ def read_bytes(path: Path) -> bytes:
         return file.read()
 
 
+def read_range(path: Path, start: int, end: int) -> bytes:
+    """Reads the bytes from `start` up to `end` and no others, where an open file would read ahead."""
+    if is_remote(path):
+        with _remote(path) as store:
+            return bytes(store.cat_file(os.fspath(path), start=start, end=end))
+    with open(path, "rb", buffering=0) as file:
+        file.seek(start)
+        return file.read(end - start)
+
+
 def read_small_file(path: Path, kind: str) -> bytes:
     """Reads a config or a vocabulary, unless it is so large that it must be something else."""
     if (length := size(path)) > MAX_SMALL_FILE:

@@ -1,18 +1,21 @@
 """Reads files line by line, in Python to check them and with saveable `tf.data` ops to train on them."""
 
 import array
-import codecs
+import dataclasses
+import io
 from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
 
 import numpy as np
 import tensorflow as tf
 
 from t5keras.errors import InputError
+from t5keras.io import storage
 from t5keras.io.source import open_source
-from t5keras.io.storage import open_file
+from t5keras.io.text import decode, whole_lines
 from t5keras.sources.file_format import Order
 
-MAX_LINE_BYTES = 256_000_000  # SQuAD's training set is one line of 30 MB.
+MAX_LINE = 256_000_000  # Characters. SQuAD's training set is one line of 30 million.
 
 BATCH_LINES = 128  # Parsed together: an op costs far more to call than to run on one line.
 BLOCK_LINES = 256
@@ -28,34 +31,48 @@ class LineFile:
         self.path = path
         self.count = 0
         self.offsets = array.array("q")  # Where each block of lines starts, and then where the file ends.
-        with open_file(path) as file:
-            self.gzipped = file.read(2) == b"\x1f\x8b"
+        self.gzipped = storage.read_range(path, 0, 2) == b"\x1f\x8b"
 
     def lines(self) -> Iterator[str]:
         """Yields the lines as TensorFlow reads them: it drops carriage returns wherever they stand."""
-        offset = 0
-        with open_source(self.path) as source:
-            if b"\0" in source.head:
-                raise InputError(f"{self.path}: UTF-16, or not text at all. Save it as UTF-8.")
-            if b"\r" in source.head.rstrip() and b"\n" not in source.head:
-                raise InputError(f"{self.path}: lines end in a carriage return. Save it with line feeds.")
-            while line := source.file.readline(MAX_LINE_BYTES + 1):
-                if not self.count % BLOCK_LINES:
-                    self.offsets.append(offset)
-                offset += len(line)
+        with open_source(self.path, flag=None) as source:
+            index = _BlockIndex(source.file)
+            indexed = dataclasses.replace(source, file=io.BufferedReader(index, 1 << 18))
+            # WMT's training sets are crawled text, and one stray byte must not make them unusable.
+            for line in whole_lines(self.path, decode(indexed, forgives_stray_nul=True), MAX_LINE):
                 self.count += 1
-                if len(line) > MAX_LINE_BYTES:
-                    raise InputError(
-                        f"{self.path}, line {self.count}: longer than the limit of {MAX_LINE_BYTES:,} bytes. "
-                        "Put each example on a line of its own."
-                    )
-                try:
-                    text = line.removeprefix(codecs.BOM_UTF8).decode()
-                except UnicodeDecodeError as error:
-                    place = f"{self.path}, line {self.count}"
-                    raise InputError(f"{place}: not UTF-8. Save the file as UTF-8.") from error
-                yield text.replace("\r", "").removesuffix("\n")
-        self.offsets.append(offset)
+                if self.count > index.line_feeds + 1:
+                    raise InputError(f"{self.path}: lines end in a carriage return. Save it with line feeds.")
+                yield line.replace("\r", "")
+        self.offsets = index.starts[: -(-self.count // BLOCK_LINES)]
+        self.offsets.append(index.size)
+
+    def read_block(self, block: int) -> bytes:
+        start, end = self.offsets[block], self.offsets[block + 1]
+        data = storage.read_range(self.path, start, end)
+        lines = min(BLOCK_LINES, self.count - block * BLOCK_LINES)
+        if len(data) != end - start or not lines - 1 <= data.count(b"\n") <= lines:
+            raise InputError(f"{self.path} has changed while it was read. Run the command again.")
+        return data
+
+
+class _BlockIndex(io.RawIOBase):
+    """Hands on a file's bytes, and notes where each block of lines starts."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.starts, self.size, self.line_feeds = array.array("q", [0]), 0, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        ends = self.size + 1 + np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        self.starts.extend(ends[BLOCK_LINES - 1 - self.line_feeds % BLOCK_LINES :: BLOCK_LINES].tolist())
+        self.size, self.line_feeds = self.size + len(data), self.line_feeds + len(ends)
+        buffer[: len(data)] = data
+        return len(data)
 
 
 def numbered_lines(files: Sequence[LineFile], order: Order) -> tf.data.Dataset:
@@ -68,33 +85,34 @@ def numbered_lines(files: Sequence[LineFile], order: Order) -> tf.data.Dataset:
     else:
         streams = [tf.data.TextLineDataset(file.path, "GZIP" if file.gzipped else "") for file in files]
         dataset = order.apply(tf.data.Dataset.zip(tuple(streams)).enumerate(), buffer)
-    return dataset.batch(BATCH_LINES).map(lambda numbers, lines: (numbers, tuple(map(_without_mark, lines))))
+    return dataset.batch(BATCH_LINES).map(lambda numbers, lines: (numbers, tuple(map(_cleaned, lines))))
 
 
-def _without_mark(lines: tf.Tensor) -> tf.Tensor:
-    return tf.strings.regex_replace(lines, "^\ufeff", "")
+def _cleaned(lines: tf.Tensor) -> tf.Tensor:
+    """Drops what `decode` drops: byte-order marks at the start of a line, and NUL bytes."""
+    return tf.strings.regex_replace(lines, r"^[\x{feff}\x00]+|\x00", "")
 
 
 def _shuffled_blocks(files: Sequence[LineFile], order: Order) -> tf.data.Dataset:
-    """Visits blocks of lines at random. A buffer alone would leave a corpus sorted by its origin."""
-    offsets = [tf.constant(np.asarray(file.offsets)) for file in files]
+    """Visits blocks of lines at random. A buffer alone would leave a corpus sorted by its origin.
+
+    Python reads them, since no op of TensorFlow 2.22 seeks: `FixedLengthRecordDataset` reads what it skips.
+    """
     count, num_blocks = files[0].count, len(files[0].offsets) - 1
 
-    def read(block: tf.Tensor) -> tf.data.Dataset:
-        ranges = [
-            tf.data.FixedLengthRecordDataset(
-                file.path,
-                record_bytes=starts[block + 1] - starts[block],
-                header_bytes=starts[block],
-                footer_bytes=starts[-1] - starts[block + 1],
-            )
-            for file, starts in zip(files, offsets, strict=True)
-        ]
-        return tf.data.Dataset.zip((tf.data.Dataset.from_tensors(block), *ranges))
+    def fetch(block: np.ndarray) -> np.ndarray:
+        return np.array([file.read_block(int(block)) for file in files], object)
 
-    def split(block: tf.Tensor, *texts: tf.Tensor) -> tuple[tf.Tensor, tuple[tf.Tensor, ...]]:
+    def read(block: tf.Tensor) -> tuple[tf.Tensor, tuple[tf.Tensor, ...]]:
+        # An iterator can be saved only if its functions are declared stateless.
+        texts = tf.ensure_shape(tf.numpy_function(fetch, [block], tf.string, stateful=False), [len(files)])
         numbers = tf.range(block * BLOCK_LINES, tf.minimum((block + 1) * BLOCK_LINES, count))
-        lines = [tf.strings.split(tf.strings.regex_replace(text, "\r", ""), "\n") for text in texts]
+        lines = [
+            tf.strings.split(text, "\n") for text in tf.unstack(tf.strings.regex_replace(texts, "\r", ""))
+        ]
         return numbers, tuple(column[: tf.size(numbers)] for column in lines)
 
-    return order.apply(tf.data.Dataset.range(num_blocks), num_blocks).flat_map(read).map(split).unbatch()
+    blocks = order.apply(tf.data.Dataset.range(num_blocks), num_blocks)
+    # This changes no element. A saved iterator names each stage, and those in users' runs have these three.
+    blocks = blocks.flat_map(lambda block: tf.data.Dataset.zip((tf.data.Dataset.from_tensors(block),)))
+    return blocks.map(read).unbatch()

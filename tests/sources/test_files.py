@@ -82,6 +82,12 @@ def test_a_translation_with_an_empty_side_is_left_out(put):
     assert source.num_input_examples("train") == 2
 
 
+def test_a_stray_nul_far_into_a_file_is_left_out(put):
+    put(SST, "sentence\tlabel\n" + f"{'a' * 70_000}\t0\n" + "b\0c\t1\n")
+    with pytest.warns(DataWarning, match="line 3: a NUL byte"):
+        assert read(SOURCES[SST])[1] == {"sentence": b"bc", "label": 1, "idx": 1}
+
+
 def test_a_split_lists_all_of_its_files(put, tmp_path):
     put("wmt/train.en-de.en", "one\n")
     put("wmt/train.en-de.de.gz", "eins\n")
@@ -92,9 +98,9 @@ def test_a_split_lists_all_of_its_files(put, tmp_path):
 
 
 def test_a_line_past_the_limit_is_refused(put, monkeypatch):
-    monkeypatch.setattr(line_file, "MAX_LINE_BYTES", 20)
+    monkeypatch.setattr(line_file, "MAX_LINE", 20)
     put(SST, ROWS + "a" * 30 + "\t1\n")
-    with pytest.raises(InputError, match="line 4: longer than the limit of 20 bytes"):
+    with pytest.raises(InputError, match="line 4: longer than the limit of 20 characters"):
         read(SOURCES[SST])
 
 
@@ -115,7 +121,9 @@ def test_translations_of_unequal_length_are_refused(put):
         (SST, "sentence\tlabel\n", "no examples"),
         (SST, "", "no examples"),
         (SST, ROWS.encode("cp1252"), "line 2: not UTF-8"),
-        (SST, ROWS.encode("utf-16"), "UTF-16"),
+        (SST, ROWS.encode("utf-16"), "line 1: not UTF-8"),
+        (SST, ROWS.encode("utf-16-le"), "line 1: a NUL byte"),
+        (SST, "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 9\n", "git lfs pull"),
         (SST, ROWS.replace("\n", "\r"), "carriage return"),
         (SST, b"\x1f\x8b\x08\x00", "gzip data is cut short"),
         ("glue/STS-B/train.tsv", "sentence1\tsentence2\tscore\na\tb\t3,8\n", "line 2: the score is '3,8'"),

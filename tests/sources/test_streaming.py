@@ -2,13 +2,17 @@
 
 import itertools
 import json
+import sys
 
+import numpy as np
+import psutil
 import pytest
 import seqio
 import tensorflow as tf
 
-from t5keras import sources
+from t5keras import InputError, sources
 from t5keras.sources import line_file
+from t5keras.sources.file_format import Order
 
 SIZE = 200
 
@@ -67,3 +71,60 @@ def test_a_restored_iterator_goes_on_alike_into_the_next_epoch(numbers, tmp_path
 def test_shuffling_reaches_far_beyond_the_buffer(numbers):
     source, number = numbers
     assert max(map(number, source.get_dataset("train", seed=0).take(40).as_numpy_iterator())) > SIZE / 2
+
+
+def scanned(path, lines):
+    path.write_text("".join(lines), encoding="utf-8")
+    file = line_file.LineFile(str(path))
+    assert sum(1 for _ in file.lines()) == len(lines)
+    return file
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems do not count reads from the page cache.")
+def test_a_shuffled_pass_reads_each_byte_once(tmp_path):
+    file = scanned(tmp_path / "a", [f"{number:099}\n" for number in range(40_000)])
+    batches, process = iter(line_file.numbered_lines([file], Order(True, 0))), psutil.Process()
+    before = process.io_counters().read_chars
+    pairs = [(numbers.numpy(), lines.numpy()) for numbers, (lines,) in batches]
+    assert process.io_counters().read_chars - before < 1.1 * 4_000_000
+    assert sorted(int(line) for _, lines in pairs for line in lines) == list(range(40_000))
+    assert all(list(numbers) == list(map(int, lines)) for numbers, lines in pairs)
+
+
+def blocks_of_the_first_release(files, order):
+    (file,), size = files, line_file.BLOCK_LINES
+    starts, count = tf.constant(np.asarray(file.offsets)), len(file.offsets) - 1
+
+    def read(block):
+        start, end = starts[block], starts[block + 1]
+        text = tf.data.FixedLengthRecordDataset(file.path, end - start, start, starts[-1] - end)
+        return tf.data.Dataset.zip((tf.data.Dataset.from_tensors(block), text))
+
+    def split(block, text):
+        return tf.range(block * size, (block + 1) * size), (tf.strings.split(text, "\n")[:size],)
+
+    return order.apply(tf.data.Dataset.range(count), count).flat_map(read).map(split).unbatch()
+
+
+def test_an_iterator_that_the_first_release_saved_goes_on_with_the_same_lines(tmp_path, monkeypatch):
+    for name, value in {"BLOCK_LINES": 5, "BUFFER_LINES": 10, "BATCH_LINES": 1}.items():
+        monkeypatch.setattr(line_file, name, value)
+    file = scanned(tmp_path / "a", [f"é{number}\n" for number in range(SIZE)])
+    new = line_file.numbered_lines([file], Order(True, 3))
+    monkeypatch.setattr(line_file, "_shuffled_blocks", blocks_of_the_first_release)
+    saved, restored = iter(line_file.numbered_lines([file], Order(True, 3))), iter(new)
+
+    def take(iterator, count=None):
+        return [lines.numpy()[0] for _, (lines,) in itertools.islice(iterator, count)]
+
+    start = take(saved, 42)
+    tf.train.Checkpoint(data=restored).read(tf.train.Checkpoint(data=saved).write(str(tmp_path / "iterator")))
+    rest = take(saved)
+    assert (take(restored), take(new)) == (rest, start + rest)
+
+
+def test_a_file_that_changes_under_a_run_is_named(tmp_path):
+    file = scanned(tmp_path / "a", ["one\n", "two\n"])
+    (tmp_path / "a").write_text("1\n2\n3\n4\n")
+    with pytest.raises(InputError, match="has changed"):
+        file.read_block(0)
