@@ -19,13 +19,19 @@ from t5keras.io.source import can_reread, extension
 
 Write = Callable[[Mapping[str, Any]], None]
 
+_GAP, _CURRENCY = r"[ \u00a0\u202f]", "[$€£¥₹]"
+_WHOLE = rf"(?:\d+|\d{{1,3}}(?:(?:[,.'’]|{_GAP})\d{{2,3}})*(?:[,.'’]|{_GAP})\d{{3}})"  # 1234 or 1,234
+# It has no name, bracket or second operand, and so nothing that a spreadsheet could run.
+_NUMBER = re.compile(
+    rf" *[+\-＋－]{_CURRENCY}?(?:{_WHOLE}(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?"
+    rf"(?:{_GAP}?(?:[%％‰]|{_CURRENCY}))? *"
+)
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 # A spreadsheet that splits a CSV at semicolons sees the first column's quotes alone. In the other columns,
-# a semicolon or a line break starts a new cell.
-_INNER_FORMULA = re.compile(r'(?<=[;\r\n])(?="*[=+\-@＝＋－＠])')
+# a semicolon or a line break starts a new cell. The last such cell runs on into the next column.
+_INNER_FORMULA = re.compile(rf'(?<=[;\r\n])(?="*[=+\-@＝＋－＠])(?!{_NUMBER.pattern}[;\r\n])')
 # If such a cell starts with a quote, it may run into the next rows, and undo their first column's quotes too.
 _OPENS_QUOTE = re.compile(r'[;\r\n]("|\Z)')
-_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 _BREAK = re.compile(r"\r\n|[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
 # JSON allows these inside a string, but many programs split lines at them.
 _JSON_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}

@@ -38,6 +38,54 @@ def test_text_cannot_become_a_formula(tmp_path, name, delimiter):
     assert cells == ["'" + text for text in risky] + safe
 
 
+def second_column(path, texts):
+    with open_output(path) as write:
+        for text in texts:
+            write({"id": 1, "text": text})
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return [row["text"] for row in csv.DictReader(file, delimiter="," if path.suffix == ".csv" else "\t")]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_numbers_are_left_alone(tmp_path, name, recwarn):
+    numbers = [
+        "-.5",
+        "-1e-3",
+        "-5%",
+        "+5",
+        "-5.",
+        "-,5",
+        "+1.5E+10",
+        "-2,5 %",
+        " -7 ",
+        "-$5.00",
+        "-5 €",
+        "－５",
+    ]
+    numbers += ["-1,234,567.89", "-1.234,5", "-1\u202f234,5", "-1'234", "-12,34,567", "1;-2.5;3", "a\n-5%\nb"]
+    assert second_column(tmp_path / name, numbers) == numbers
+    assert not recwarn
+
+
+def test_a_formula_that_starts_like_a_number_is_guarded(tmp_path):
+    formulas = [
+        "-1+1",
+        "-1e3*A1",
+        "-E3",
+        "-1 E3",
+        "-$A$1",
+        "-5%-A1",
+        "--1",
+        "=1",
+        "-1,2(A1)",
+        "-1:2",
+        "-1\tA1",
+    ]
+    with pytest.warns(DataWarning):
+        cells = second_column(tmp_path / "a.csv", [*formulas, "a;-1+A1;b", "-1;=A1"])
+    assert cells == [*("'" + text for text in formulas), "a;'-1+A1;b", "'-1;'=A1"]
+
+
 def test_a_csv_with_no_rows_has_its_header(tmp_path):
     save(tmp_path / "a.csv", [])
     assert (tmp_path / "a.csv").read_bytes() == b'\xef\xbb\xbf"text"\r\n'
