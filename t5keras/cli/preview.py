@@ -19,7 +19,7 @@ _FLAGS = {
     "--task": ("--data-dir", "--split"),
     "--file": ("--prefix", "--template", "--input-column", "--target-column", "--header", "--encoding"),
     "--text": (
-        *("--objective", "--model", "--input-length", "--split"),
+        *("--objective", "--model", "--input-length", "--split", "--encoding", "--text-column"),
         *("--noise-density", "--mean-span-length", "--closing-sentinel"),
     ),
 }
@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a corpus: files, globs or folders; all of it, unless --split names a part",
     )
+    group.add_argument("--text-column", metavar="C", help="the column that holds the text (default: text)")
     group.add_argument("--objective", metavar="NAME", help=", ".join(OBJECTIVES))
     group.add_argument("--model", metavar="M", help="whose vocabulary to use (default: t5-small's)")
     group.add_argument("--input-length", type=int, metavar="N", help=f"(default: {_INPUT_LENGTH})")
@@ -87,6 +88,7 @@ def _text_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]
 
     split = args.split or "train"
     held_out = None if args.split else 0
+    options.update(encoding=args.encoding, text_column=args.text_column)
     task = registry.text_task(args.text, args.objective, validation_fraction=held_out, **options)
     tokenizer = Tokenizer.from_preset(args.model or DEFAULT_PRESET)
     examples = registry.training_examples(

@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 
+from t5keras.data.files.corpora import CorpusFormat
 from t5keras.data.sentence_sample import SAMPLE_SIZE, Contribution, Corpus, draw_sample
 from t5keras.errors import DataWarning, InputError
 from t5keras.hub import CONFIG_FILE
@@ -32,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--size", type=int, required=True, metavar="N", help="pieces; the 100 sentinels come on top")
     add("--output", required=True, metavar="DIR", help=f"the folder to write {MODEL_FILE} to")
+    add("--encoding", metavar="NAME", help="of every file, such as cp1252, gbk or utf-16 (default: UTF-8)")
+    add("--text-column", metavar="C", help="the column that holds the text, in every file (default: text)")
     add(
         "--sample-size",
         type=int,
@@ -57,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
     folder = os.path.expanduser(args.output)
     _check_output(folder, args.overwrite)
 
-    sample = draw_sample(corpora, args.sample_size, args.seed)
+    sample = draw_sample(corpora, args.sample_size, args.seed, CorpusFormat(args.encoding, args.text_column))
     for part in sample:
         if part.sampled > _MANY_REPEATS * part.characters:
             warnings.warn(

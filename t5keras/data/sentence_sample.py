@@ -8,7 +8,7 @@ import os
 import random
 from collections.abc import Iterable, Iterator, Sequence
 
-from t5keras.data.files.corpora import corpus_files, read_texts
+from t5keras.data.files.corpora import DEFAULT_FORMAT, CorpusFormat, corpus_files, read_texts
 from t5keras.errors import InputError
 from t5keras.io import storage
 from t5keras.settings import whole_number
@@ -61,7 +61,9 @@ class Contribution:
         return sum(map(_length, self.passages))
 
 
-def draw_sample(corpora: Sequence[Corpus], size: int = SAMPLE_SIZE, seed: int = 0) -> list[Contribution]:
+def draw_sample(
+    corpora: Sequence[Corpus], size: int = SAMPLE_SIZE, seed: int = 0, form: CorpusFormat = DEFAULT_FORMAT
+) -> list[Contribution]:
     """Returns `size` characters, or as many as the corpora hold, shared out by the weights alone.
 
     With weights 3 and 1 and a size of 1,000, the corpora give 750 and 250 characters. One that holds more is
@@ -73,7 +75,7 @@ def draw_sample(corpora: Sequence[Corpus], size: int = SAMPLE_SIZE, seed: int = 
     generator = random.Random(seed)
     drawn = []
     for corpus, paths, share in zip(corpora, files, shares, strict=True):
-        passages = _passages(text for path in paths for text in read_texts(path))
+        passages = _passages(text for path in paths for text in read_texts(path, form))
         kept, characters = _reservoir(passages, math.ceil(size * share), generator)
         if not characters:
             raise InputError(f"{corpus.path} holds no text. Leave it out, or give another corpus.")

@@ -76,6 +76,8 @@ def _task_of(data: Data) -> Any:
         options: dict[str, Any] = {
             "validation_fraction": data.validation_fraction,
             "max_tokens": data.max_tokens,
+            "encoding": data.encoding,
+            "text_column": data.text_column,
         }
         return registry.text_task(data.text, str(data.objective), **options, **data.objective_options)
     if not isinstance(data.task, list):

@@ -22,6 +22,8 @@ def text_task(
     *,
     validation_fraction: float | None = None,
     max_tokens: int | None = None,
+    encoding: str | None = None,
+    text_column: str | None = None,
     **options: Any,
 ) -> seqio.Task:
     """Returns a task, named after its objective, that is not registered and follows the model's vocabulary.
@@ -36,12 +38,14 @@ def text_task(
         objective: One of `t5keras.data.objectives.OBJECTIVES`.
         validation_fraction: The share to hold out as the split `validation`: by default 1%, and 0 for none.
         max_tokens: Trains on the first tokens of the corpus only, the same in every pass.
+        encoding: Of every file. By default UTF-8, with or without a byte-order mark.
+        text_column: Another column, or a path such as `translation.en`. Every file must then have it.
         **options: The objective's `noise_density`, `mean_span_length` or `closing_sentinel`.
     """
     step = _objective_step(objective, **options)
     task = seqio.Task(
         objective,
-        source=Corpus(patterns, validation_fraction),
+        source=Corpus(patterns, validation_fraction, encoding=encoding, text_column=text_column),
         output_features=DEFAULT_OUTPUT_FEATURES,
         preprocessors=[
             _text_as_targets,

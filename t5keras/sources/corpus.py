@@ -8,6 +8,7 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
+from t5keras.data.files.corpora import CorpusFormat
 from t5keras.errors import InputError, suggest
 from t5keras.sources.corpus_blocks import Blocks, divide
 from t5keras.sources.corpus_paths import Patterns, find_files
@@ -17,6 +18,7 @@ DEFAULT_VALIDATION_FRACTION = 0.01
 
 _BLOCKS_A_CALL = 8  # A call of Python waits for the interpreter, so each does a good deal of work.
 _OPEN_FILES = 16
+_FLAGS = ("--encoding (data.encoding)", "--text-column (data.text_column)")
 
 _as_written = tf.autograph.experimental.do_not_convert
 
@@ -32,12 +34,22 @@ class Corpus(seqio.DataSource):
     Args:
         patterns: Files, globs or folders, local or not: plain text, or JSON or tables with a column `text`.
         validation_fraction: The share of blocks to hold out, by default 1%. With 0 there is only `train`.
+        encoding: Of every file. By default UTF-8, with or without a byte-order mark.
+        text_column: Another column, or a path such as `translation.en`. Every file must then have it.
     """
 
-    def __init__(self, patterns: Patterns, validation_fraction: float | None = None) -> None:
+    def __init__(
+        self,
+        patterns: Patterns,
+        validation_fraction: float | None = None,
+        *,
+        encoding: str | None = None,
+        text_column: str | None = None,
+    ) -> None:
         fraction = DEFAULT_VALIDATION_FRACTION if validation_fraction is None else validation_fraction
         if isinstance(fraction, bool) or not isinstance(fraction, numbers.Real) or not 0 <= fraction < 1:
             raise InputError(f"validation_fraction must be at least 0 and below 1, not {fraction!r}.")
+        self._form: CorpusFormat = CorpusFormat(encoding, text_column, *_FLAGS)
         train, validation = find_files(patterns)
         if validation and validation_fraction:
             raise InputError(
@@ -45,9 +57,10 @@ class Corpus(seqio.DataSource):
             )
         self._patterns: Patterns = patterns
         self._is_split_by_file: bool = bool(validation)
-        self._blocks: dict[str, list[Blocks]] = {"train": divide(train, 0 if validation else fraction)}
+        blocks = divide(train, self._form, 0 if validation else fraction)
+        self._blocks: dict[str, list[Blocks]] = {"train": blocks}
         if fraction:
-            self._blocks["validation"] = divide(validation, 0) if validation else self._blocks["train"]
+            self._blocks["validation"] = divide(validation, self._form, 0) if validation else blocks
         super().__init__(splits=self._blocks, caching_permitted=False)
         self._check_rest(train[0])
 
@@ -81,7 +94,7 @@ class Corpus(seqio.DataSource):
         if by_file:
             parts, shard, num_shards = parts[shard::num_shards], 0, 1
 
-        reader = CorpusReader(4 * _OPEN_FILES)  # Several iterators may run at once.
+        reader = CorpusReader(4 * _OPEN_FILES, self._form)  # Several iterators may run at once.
 
         def fetch(index: int, call: int) -> tuple[np.ndarray, bool]:
             part, first_block = parts[index], int(call) * _BLOCKS_A_CALL

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from t5keras.data.files.corpora import CorpusFormat
 from t5keras.errors import InputError
 from t5keras.sources.corpus_file import HEAD_CHARACTERS, CorpusFile
 
@@ -46,11 +47,11 @@ class Blocks:
         ]
 
 
-def divide(paths: Sequence[str], validation_fraction: float) -> list[Blocks]:
+def divide(paths: Sequence[str], form: CorpusFormat, validation_fraction: float) -> list[Blocks]:
     """Samples the files, and returns the blocks of those that hold text."""
     share = max(HEAD_CHARACTERS, _SAMPLE_CHARACTERS // len(paths))
     with ThreadPoolExecutor(16) as pool:  # Most of the time goes to waiting, on an object store.
-        files = list(pool.map(lambda path: CorpusFile.sample(path, share), paths))
+        files = list(pool.map(lambda path: CorpusFile.sample(path, form, share), paths))
     files = [file for file in files if any(file.line_sizes) or not file.complete]
     if not files:
         others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import zlib
 
-from t5keras.data.files.corpora import read_texts
+from t5keras.data.files.corpora import CorpusFormat, read_texts
 
 HEAD_CHARACTERS = 1 << 16
 
@@ -26,10 +26,10 @@ class CorpusFile:
     fingerprint: int
 
     @classmethod
-    def sample(cls, path: str, characters: int) -> "CorpusFile":
+    def sample(cls, path: str, form: CorpusFormat, characters: int) -> "CorpusFile":
         """Reads and checks about this many characters, at least `HEAD_CHARACTERS`."""
         sizes, total, fingerprint = array.array("i"), 0, 0
-        for text in read_texts(path):
+        for text in read_texts(path, form):
             if total >= characters:
                 return cls(path, sizes, False, fingerprint)
             if total < HEAD_CHARACTERS:

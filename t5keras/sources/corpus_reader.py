@@ -5,7 +5,7 @@ import itertools
 import threading
 from collections.abc import Iterator
 
-from t5keras.data.files.corpora import read_texts
+from t5keras.data.files.corpora import DEFAULT_FORMAT, CorpusFormat, read_texts
 
 
 class CorpusReader:
@@ -15,14 +15,15 @@ class CorpusReader:
         open_files: How many stay open. The one that was used longest ago is closed first.
     """
 
-    def __init__(self, open_files: int) -> None:
+    def __init__(self, open_files: int, form: CorpusFormat = DEFAULT_FORMAT) -> None:
+        self._form = form
         # A path, the position of its next line, and its lines. Two iterators may stand at one place.
         self._open: collections.deque[tuple[str, int, Iterator[str]]] = collections.deque(maxlen=open_files)
         self._lock = threading.Lock()
 
     def read(self, path: str, start: int, count: int) -> list[str]:
         """Returns `count` lines from the position `start`: fewer at the end of the file, and none past it."""
-        rest = self._take(path, start) or itertools.islice(read_texts(path), start, None)
+        rest = self._take(path, start) or itertools.islice(read_texts(path, self._form), start, None)
         if lines := list(itertools.islice(rest, count)):
             with self._lock:
                 self._open.append((path, start + count, rest))

@@ -57,6 +57,17 @@ def test_corpora_and_output_need_no_local_file(vocab, tmp_path):
     assert 2 not in Tokenizer.from_file(f"{bucket}/out/spiece.model").encode("honey")
 
 
+def test_a_named_encoding_and_column_give_the_clean_texts_vocabulary(vocab, tmp_path):
+    rows = "".join(f"{number}\t{line}\n" for number, line in enumerate(KOREAN.splitlines()))
+    (tmp_path / "ko.tsv").write_text(f"번호\t문장\n{rows}", "euc-kr")
+    line = "ko.tsv --size 40 --output b"
+    assert "--encoding" in vocab(line)[2]
+    assert "--text-column" in vocab(f"{line} --encoding euc-kr")[2]
+    assert vocab(f"{line} --encoding euc-kr --text-column 문장")[0] == 0
+    assert vocab("ko.txt --size 40 --output a")[0] == 0
+    assert storage.read_bytes("a/spiece.model") == storage.read_bytes("b/spiece.model")
+
+
 def test_a_corpus_that_is_repeated_often_is_warned_of(vocab, tmp_path):
     (tmp_path / "note.txt").write_text("read me\n")
     status, _, err = vocab("en.txt note.txt --size 35 --output out")

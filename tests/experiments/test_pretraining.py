@@ -56,6 +56,16 @@ def test_every_architecture_learns_from_every_objective_that_fits_it(settings, s
         assert model.compute_loss(batch, y_pred=model(batch)) < loss, architecture
 
 
+def test_a_corpus_is_read_in_its_named_encoding_and_column(settings, small_vocabulary, tmp_path):
+    (tmp_path / "a.csv").write_text("text,story\n" + "no,Der Bär\n" * 100, "cp1252")
+    sets = [*settings, f"model.vocabulary={small_vocabulary}", f"data.text={tmp_path / 'a.csv'}"]
+    plan = make_plan(
+        load_experiment("pretrain/tiny", [*sets, "data.encoding=cp1252", "data.text_column=story"])
+    )
+    block = next(feeds.open_data(plan)[0].task.source.get_dataset("train").as_numpy_iterator())
+    assert set(block["text"].decode().split()) == {"Der", "Bär"}
+
+
 def test_an_encoder_refuses_the_objective_without_inputs(settings, tmp_path, capsys):
     command = [
         "train",

@@ -95,9 +95,20 @@ def test_a_table_gives_the_same_blocks_as_the_clean_text(write, tmp_path):
     assert blocks(Corpus(write("a.csv", f"Text\n{text}".encode("utf-8-sig")))) == expected
 
 
+def test_a_named_encoding_and_column_give_the_same_splits_as_the_clean_text(write):
+    text = wrapped([f"{word}ж" for word in words(20_000)])
+    clean, path = Corpus(write("a.txt", text)), write("a.csv", f"Рассказ\n{text}".encode("cp1251"))
+    named = Corpus(path, encoding="cp1251", text_column="рассказ")
+    assert (blocks(named), blocks(named, "validation")) == (blocks(clean), blocks(clean, "validation"))
+    with pytest.raises(InputError, match=r"line 1: not UTF-8.*--encoding.*data\.encoding"):
+        Corpus(path)
+    with pytest.raises(InputError, match=r"--text-column.*data\.text_column"):
+        Corpus(path, encoding="cp1251")
+
+
 def test_each_iterator_opens_a_file_once_and_any_position_can_be_read(write, monkeypatch):
     path, opened, read_texts = write("a.txt", wrapped(words(7), 1)), [], corpus_reader.read_texts
-    monkeypatch.setattr(corpus_reader, "read_texts", lambda path: opened.append(path) or read_texts(path))
+    monkeypatch.setattr(corpus_reader, "read_texts", lambda *args: opened.append(args) or read_texts(*args))
     reader = corpus_reader.CorpusReader(open_files=2)
     for start in range(0, 12, 3):
         assert reader.read(path, start, 3) == reader.read(path, start, 3) == words(7)[start : start + 3]
@@ -144,6 +155,7 @@ def test_workers_share_the_text_evenly(write, tmp_path, files):
         ("a.txt", "\n \n", "a.txt: no text"),
         ("a.txt", "word", "too little text to hold a part out"),
         ("a.gif", b"GIF89a\x01\0\x01\0", "a.gif, line 1: a NUL byte"),
+        ("a.jsonl.gz", "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\n", "git lfs pull"),
         ("a.csv", "text\n", "a.csv: no text"),
         ("a.jsonl", '{"text": "a"}\n\n{"text": "b', r"a.jsonl, line 3: not valid JSON \(Unterminated"),
         ("a.jsonl", '{"title": "a"}', "no text column among 'title'"),

@@ -70,13 +70,15 @@ def choose_columns(name: str, columns: Sequence[str], wanted: Wanted) -> tuple[l
     return inputs, target
 
 
-def choose_text_column(name: str, columns: Sequence[str]) -> str:
-    """Returns the column that holds the documents of a corpus."""
+def choose_text_column(name: str, columns: Sequence[str], named: str | None, flag: str) -> str:
+    """Returns the column that holds the documents of a corpus. `flag` is how the user names one."""
+    if named is not None:
+        return _named(name, columns, named, flag)
     found = _usual(columns, _CORPUS_RANKS)
     if len(found) == 1:
         return found[0]
     cause = f"the text could be {_listed(found)}" if found else f"no text column among {_listed(columns)}"
-    raise ColumnError(f"{name}: {cause}. Call one column 'text', in a header if there is none.")
+    raise ColumnError(f"{name}: {cause}. Name it with {flag}, and add a header if there is none.")
 
 
 def _inputs(name: str, columns: Sequence[str], wanted: Wanted, target: str | None) -> list[str]:

@@ -1,5 +1,6 @@
 """Finds the files of a corpus, and reads the text in each, whatever its format."""
 
+import dataclasses
 import os
 import re
 import warnings
@@ -18,12 +19,35 @@ from t5keras.io.records import (
     text_of,
     without_broken_characters,
 )
-from t5keras.io.source import nearest_name, open_source
+from t5keras.io.source import check_encoding, nearest_name, open_source
 from t5keras.io.text import PIECE, decode
 from t5keras.text.vocabulary_training import split_text
 
 _PART = 8000  # Characters.
 _HIDDEN = (".", "~$")  # Office keeps a `~$` file beside each one that is open.
+
+
+@dataclasses.dataclass(frozen=True)
+class CorpusFormat:
+    """What the user says of a corpus's files.
+
+    Attributes:
+        encoding: By default UTF-8, with or without a byte-order mark.
+        text_column: A name or a dotted path. With it, every file is read as a table, whatever its ending.
+        encoding_flag: How the user names the encoding, for messages.
+        column_flag: The same for the column.
+    """
+
+    encoding: str | None = None
+    text_column: str | None = None
+    encoding_flag: str = "--encoding"
+    column_flag: str = "--text-column"
+
+    def __post_init__(self) -> None:
+        check_encoding(self.encoding, self.encoding_flag)
+
+
+DEFAULT_FORMAT = CorpusFormat()
 
 
 def corpus_files(pattern: storage.Path) -> list[str]:
@@ -51,14 +75,15 @@ def _walk(path: str) -> list[str]:
     return [file for name in inside for file in _walk(name)]
 
 
-def read_texts(path: storage.Path) -> Iterator[str]:
+def read_texts(path: storage.Path, form: CorpusFormat = DEFAULT_FORMAT) -> Iterator[str]:
     """Yields each line of plain text, or each row's text column, without white space at its ends."""
+    names = USUAL_NAMES if form.text_column is None else [form.text_column]
     try:
-        with open_source(path) as source:
-            if not (is_table(source) or starts_as_json(source)):
+        with open_source(path, form.encoding, form.encoding_flag) as source:
+            if form.text_column is None and not (is_table(source) or starts_as_json(source)):
                 yield from _lines(decode(source, forgives_stray_nul=True))  # It must not end a long run.
-            elif (table := read_table(source, Layout(USUAL_NAMES))).columns:
-                yield from _column(table)
+            elif (table := read_table(source, Layout(names))).columns:
+                yield from _column(table, form)
     except OSError as error:  # In a tf.data pipeline, only our own errors keep their message.
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
 
@@ -77,8 +102,9 @@ def _lines(pieces: Iterable[str]) -> Iterator[str]:
         yield rest.strip()
 
 
-def _column(table: Table) -> Iterator[str]:
-    column, warned = choose_text_column(table.name, table.columns), False
+def _column(table: Table, form: CorpusFormat) -> Iterator[str]:
+    columns = [*table.columns, *table.paths]
+    column, warned = choose_text_column(table.name, columns, form.text_column, form.column_flag), False
     for record in table.read([column]):
         text = text_of(table, record, column)
         whole = without_broken_characters(text)  # Crawled text has them, and they must not end a long run.

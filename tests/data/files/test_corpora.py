@@ -9,7 +9,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from t5keras.data.files.corpora import corpus_files, read_texts
+from t5keras.data.files.corpora import CorpusFormat, corpus_files, read_texts
 from t5keras.errors import DataWarning, InputError
 
 pytestmark = pytest.mark.filterwarnings("error::t5keras.errors.DataWarning")
@@ -23,9 +23,9 @@ LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in OBJE
 
 @pytest.fixture
 def texts(tmp_path):
-    def read(name, content):
+    def read(name, content, **form):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return list(read_texts(tmp_path / name))
+        return list(read_texts(tmp_path / name, CorpusFormat(**form)))
 
     return read
 
@@ -105,9 +105,9 @@ def test_broken_characters_are_left_out_with_one_notice(texts):
         (
             "a.csv",
             "question,answer\na,b\n",
-            "no text column among 'question', 'answer'. Call one column 'text'",
+            "no text column among 'question', 'answer'. Name it with --text-column",
         ),
-        ("a.csv", "A first sentence\nA second\n", "in a header if there is none"),
+        ("a.csv", "A first sentence\nA second\n", "add a header if there is none"),
         ("a.csv", "body,content\na,b\n", "the text could be 'body', 'content'"),
         ("a.csv", "id,text\n1,a, b\n", "line 2: 3 fields"),
         ("a.jsonl", '{"text": "a"}\n\n{"body": "b"}\n', "line 3: no 'text'"),
@@ -134,3 +134,30 @@ def test_a_stray_nul_deep_in_plain_text_is_left_out_with_one_warning(texts):
     with pytest.warns(DataWarning, match="line 50001: a NUL byte") as caught:
         assert texts("a.txt", "Some words.\n" * 50_000 + "a\0b\nc\0\n")[-2:] == ["ab", "c"]
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "column"),
+    [
+        ("a.csv", "text,Story\nno,a\nno,b\n", "story"),
+        ("a.csv", "\nid;story\n1;a\n2;b\n", "story"),
+        ("a.txt", "id,story\n1,a\n2,b\n", "story"),
+        ("a.txt", "id\tstory\n1\ta\n2\tb\n", "story"),
+        ("a.jsonl", '{"pair": {"en": "a", "de": "x"}}\n{"pair": {"en": "b", "de": "y"}}\n', "pair.en"),
+    ],
+)
+def test_a_named_column_is_the_text(texts, name, content, column):
+    assert texts(name, content, text_column=column) == ["a", "b"]
+
+
+@pytest.mark.parametrize(("name", "content"), [("a.csv", CSV), ("a.txt", PLAIN), ("a.jsonl", LINES)])
+def test_a_file_without_the_named_column_is_refused(texts, name, content):
+    with pytest.raises(InputError, match=f"{name}: no column 'story'.*--text-column"):
+        texts(name, content, text_column="story")
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("Дождь", "cp1251"), ("학교", "euc-kr"), ("é", "utf-16")])
+def test_another_encoding_is_read_only_when_it_is_named(texts, text, encoding):
+    assert texts("a.txt", f"{text}\nb\n".encode(encoding), encoding=encoding) == [text, "b"]
+    with pytest.raises(InputError, match=r"line 1: not UTF-8.*--encoding"):
+        texts("a.txt", f"{text}\nb\n".encode(encoding))
