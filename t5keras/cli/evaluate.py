@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from t5keras.cli.file_options import READING, add_file_options, chosen_template, reading_options
-from t5keras.cli.model_options import add_model_options, load_model, text_side
+from t5keras.cli.model_options import add_model_options, load_model, model_files, text_side
 from t5keras.cli.task_options import add_task_options, apply_task_options
 from t5keras.data.files import read_examples
 from t5keras.errors import DataWarning, InputError
@@ -20,8 +20,8 @@ from t5keras.evaluation import submission
 from t5keras.evaluation.results import BENCHMARKS, Result, all_metrics, unscored_tasks
 from t5keras.evaluation.table import format_table
 from t5keras.evaluation.text_metrics import TEXT_METRICS, text_metric
-from t5keras.io import storage
-from t5keras.io.output import open_output
+from t5keras.io.output_file import OutputFile
+from t5keras.io.partial_file import Chunk
 from t5keras.io.source import extension
 from t5keras.settings import MAX_BATCH_SIZE, MAX_LENGTH, Decoding, whole_number
 from t5keras.text import cuts
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--limit", type=int, metavar="N", help="only the first N examples of each task (default: all)")
     add("--json", action="store_true", help="print JSON instead of a table")
     add("--predictions", metavar="FILE", help="write each example with its prediction: .jsonl, .csv or .tsv")
-    add("--submission", metavar="DIR", help="write the files for the GLUE or SuperGLUE leaderboard")
+    add("--submission", metavar="DIR", help="write the GLUE or SuperGLUE leaderboard files (test split)")
     add("--batch-size", type=int, metavar="N", help="inputs in a batch (default: by their length)")
     add("--dtype", metavar="POLICY", help="a Keras dtype policy, such as mixed_bfloat16")
     add_task_options(parser)
@@ -55,15 +55,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     _check_options(args)
+    if args.submission is not None:
+        args.split = "test" if args.split is None else args.split
     results: dict[str, Result] = {}
     try:
-        with _predictions_file(args.predictions) as write, cuts.collect():
-            for name, result, columns in _task_results(args) if args.file is None else _file_results(args):
+        with _predictions_file(args) as output, cuts.collect():
+            parts = _task_results(args, output) if args.file is None else _file_results(args)
+            for name, result, columns in parts:
                 results[name], label = result, {} if name in (args.task, args.file) else {"task": name}
-                for example in result.examples if write else ():
-                    write({**label, **{column: getattr(example, column) for column in columns}})
+                if output is not None:
+                    rows = [
+                        {**label, **{c: getattr(example, c) for c in columns}} for example in result.examples
+                    ]
+                    output.add(Chunk(rows))
                 if args.submission is not None and name in submission.FORMS:
-                    submission.write_submission(args.submission, {name: result})
+                    submission.write_submission(_submission_folder(args), {name: result})
     except (KeyboardInterrupt, InputError):
         if results:
             print(f"These tasks were finished:\n{format_table(results)}", file=sys.stderr)
@@ -97,18 +103,12 @@ def _check_options(args: argparse.Namespace) -> None:
         text_metric(name)
     if args.predictions == "-" and args.json:
         raise InputError("--json and --predictions - would both write to standard output. Name a file.")
-    if args.file not in (None, "-") and args.predictions and _same_file(args.file, args.predictions):
-        raise InputError(
-            f"{args.file} is the input, which the predictions would replace. Choose another name."
-        )
+    if args.submission == "":
+        raise InputError("--submission is empty. Name a folder.")
 
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def _same_file(one: str, other: str) -> bool:
-    return os.path.realpath(one) == os.path.realpath(other)
 
 
 def _metrics(args: argparse.Namespace) -> list[str]:
@@ -120,10 +120,36 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
     return {"seed": 0, "batch_size": args.batch_size, **{name: getattr(args, name) for name in _DECODING}}
 
 
-def _predictions_file(path: str | None) -> contextlib.AbstractContextManager[Any]:
-    if path is None:
+def _predictions_file(args: argparse.Namespace) -> contextlib.AbstractContextManager[OutputFile | None]:
+    if args.predictions is None:
         return contextlib.nullcontext()
-    return open_output(path, suffix=None if extension(path) in _TABLES else ".jsonl")
+    output = OutputFile(args.predictions, "--predictions", filter(None, [args.file]))
+    if not output.is_stream:
+        output.check_not_read(file for name in args.models for file in model_files(name))
+    return output.open(suffix=None if extension(args.predictions) in _TABLES else ".jsonl")
+
+
+def _is_trial(args: argparse.Namespace) -> bool:
+    return args.limit is not None or args.split != "test"
+
+
+def _submission_folder(args: argparse.Namespace) -> str:
+    """Files that a leaderboard would refuse are kept apart, and never take the place of finished ones."""
+    folder = os.path.expanduser(args.submission)
+    return os.path.join(folder, "trial") if _is_trial(args) else folder
+
+
+def _check_outputs(args: argparse.Namespace, output: OutputFile | None, parts: list[Any]) -> None:
+    """A task reads its data files, and the modules of --import."""
+    reads = [getattr(sys.modules.get(name), "__file__", None) or name for name in args.imports]
+    for part in parts:
+        source = part.task.source
+        with contextlib.suppress(NotImplementedError):
+            reads += map(str, getattr(source, "list_files", source.list_shards)(part.split))
+    if args.submission is not None:
+        reads += submission.check_submission(_submission_folder(args), (p.task.name for p in parts), reads)
+    if output is not None:
+        output.check_not_read(reads)
 
 
 def _load(args: argparse.Namespace) -> Any:
@@ -149,7 +175,9 @@ def _file_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, list[
     yield args.file, result, ["inputs", "targets", "prediction"]
 
 
-def _task_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, list[str]]]:
+def _task_results(
+    args: argparse.Namespace, output: OutputFile | None
+) -> Iterator[tuple[str, Result, list[str]]]:
     """Yields each task's name and result, and the columns of --predictions, which all tasks share."""
     tokenizer = text_side(args)[0]
     apply_task_options(args)
@@ -158,10 +186,9 @@ def _task_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, list[
     from t5keras.evaluation.task_split import read_tasks
 
     parts = read_tasks(args.task, tokenizer, args.split, args.limit)
-    if args.submission is not None:
-        submission.check_submittable(part.task.name for part in parts)
-        storage.make_folder(args.submission)
-    elif args.predictions is None and not any(part.metrics and part.targets for part in parts):
+    if args.submission is not None or output is not None:
+        _check_outputs(args, output, parts)
+    elif not any(part.metrics and part.targets for part in parts):
         lack = "labels" if any(part.metrics for part in parts) else "metrics"
         warnings.warn(
             f"{args.task} has no {lack} for its {parts[0].split} split, and so gets no score. "
@@ -188,9 +215,10 @@ def _explain_missing_averages(results: dict[str, Result]) -> None:
 
 def _explain_submission(args: argparse.Namespace, results: dict[str, Result]) -> None:
     names = [submission.FORMS[name].file for name in results if name in submission.FORMS]
-    print(f"Wrote {', '.join(names)} to {args.submission}.", file=sys.stderr)
-    if missing := submission.missing_tasks(args.submission):
-        print(f"A whole submission also needs {', '.join(missing)}.", file=sys.stderr)
-    if args.limit is not None or any(result.split != "test" for result in results.values()):
-        notice = "The leaderboards take all of the test split: use --split test, and no --limit."
+    folder = _submission_folder(args)
+    print(f"Wrote {', '.join(names)} to {folder}.", file=sys.stderr)
+    if _is_trial(args):
+        notice = "These files are a trial. For the leaderboards, use --split test, and no --limit."
         warnings.warn(notice, DataWarning, stacklevel=2)
+    elif missing := submission.missing_tasks(folder):
+        print(f"A whole submission also needs {', '.join(missing)}.", file=sys.stderr)

@@ -1,10 +1,20 @@
 """The `--model` of the commands that ask a model."""
 
 import argparse
+import os
+import re
 from typing import Any
 
 from t5keras.errors import InputError
+from t5keras.io import storage
+from t5keras.io.fingerprint import fingerprint
 from t5keras.settings import Settings
+
+# By name, since a model's folder may also hold the user's own files, and the very output of the command.
+_MODEL_FILE = re.compile(
+    r".*\.(safetensors|safetensors\.index\.json|tflite|model)"
+    r"|(config|t5keras|t5keras_export|model|tokenizer|tokenizer_config|added_tokens)\.json"
+)
 
 
 class _Another(argparse.Action):
@@ -34,6 +44,26 @@ def text_side(args: argparse.Namespace) -> tuple[Any, Settings]:
 
     preset = open_preset(args.model)
     return preset.tokenizer, preset.settings
+
+
+def model_files(name: str) -> list[str]:
+    """Returns the files that loading a model reads. For one on the Hub, those that are in the cache."""
+    from t5keras import hub
+    from t5keras.lite.files import is_export
+
+    if is_export(name):
+        folder = os.path.expanduser(name)
+    elif (config := hub.locate(name).find(hub.CONFIG_FILE)) is not None:
+        folder = os.path.dirname(config)
+    else:
+        return []  # Loading it will say what is wrong.
+    return [os.path.join(folder, file) for file in storage.list_folder(folder) if _MODEL_FILE.fullmatch(file)]
+
+
+def model_fingerprint(files: list[str]) -> str:
+    """In the Hub's cache, which fills as a model is first loaded, the name of the commit stands for it."""
+    commit = re.search(r"/models--[^/]+/snapshots/([0-9a-f]{40})/", files[0]) if files else None
+    return commit[1] if commit else fingerprint(files)
 
 
 def load_model(args: argparse.Namespace) -> Any:

@@ -4,24 +4,26 @@ import argparse
 import contextlib
 import csv
 import itertools
-import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import t5keras
 from t5keras.cli.file_options import add_file_options, chosen_template, reading_options
-from t5keras.cli.model_options import add_model_options, load_model
+from t5keras.cli.model_options import add_model_options, load_model, model_files, model_fingerprint
 from t5keras.cli.quick_start import import_keras_alone
 from t5keras.data.files import ColumnError, Example, can_reread, read_examples
 from t5keras.errors import DataWarning, InputError
-from t5keras.io.output import open_output
+from t5keras.io.output_file import OutputFile
+from t5keras.io.partial_file import Chunk
 from t5keras.settings import MAX_BATCH_SIZE, Decoding, whole_number
 from t5keras.text.template import Template
 
-# Inputs handed to the model at once: enough to batch them by length, few enough for steady progress.
-_CHUNK = 512
+# Inputs handed to the model at once: enough to batch them by length, few enough that a stop loses little.
+_CHUNK, _CHUNK_CHARACTERS = 512, 1 << 18
 _DECODING = ("max_length", "num_beams", "length_penalty", "temperature", "top_k", "top_p")
+_NOT_OPTIONS = ("run", "text", "input", "output", "model", "models")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     template, labels = chosen_template(args), _labels(args.labels)
     _check_options(args)
+    output = OutputFile(args.output, "--output", reads=filter(None, [_path(args)]))
     try:
         total = _count(args, template)
     except ColumnError:
@@ -60,9 +63,10 @@ def run(args: argparse.Namespace) -> None:
         total = None  # The model's own template may yet name the columns.
 
     results = ["prediction", "probability"] if labels else ["prediction"]
-    with open_output(args.output, ["inputs", *results], plain=results) as write:
+    with output.open(["inputs", *results], plain=results, resumable=True):
         from t5keras.text import cuts
 
+        job = None if output.is_stream else _job(args, output)
         model = _load(args, template)
         if not template:
             template = None if model.template is None else Template(model.template)
@@ -70,17 +74,40 @@ def run(args: argparse.Namespace) -> None:
         typed = _path(args) == "-" and sys.stdin.isatty()
         if typed:
             print("Type an input on each line. Ctrl-D ends.", file=sys.stderr)
+        chunks = _chunks(_examples(args, template), 1 if typed else _CHUNK, args.batch_size)
         # A job of one chunk shows the model's own bar, which moves with every batch.
-        brief = total is not None and total <= _CHUNK
+        first = list(itertools.islice(chunks, 1))
+        brief = total == sum(map(len, first))
         with cuts.collect(), _progress(total, hidden=typed or brief) as bar:
-            for index, chunk in enumerate(_chunks(_examples(args, template), 1 if typed else _CHUNK)):
-                answers = _answers(model, chunk, labels, args, index, "auto" if brief else 0)
-                if bar is not None:
-                    bar.clear()
-                for example, answer in zip(chunk, answers, strict=True):
-                    write({**_echo(example), **dict(zip(results, answer, strict=False))})
+            for index, chunk in enumerate(itertools.chain(first, chunks)):
+                echoes = [_echo(example) for example in chunk]
+                key = [job, index, echoes]
+                if (saved := output.recall(key)) is not None:
+                    for notice in saved.notes:
+                        cuts.report(*notice)
+                else:
+                    with cuts.collect() as sums:
+                        answers = _answers(model, chunk, labels, args, index, "auto" if brief else 0)
+                    rows = [
+                        {**echo, **dict(zip(results, answer, strict=False))}
+                        for echo, answer in zip(echoes, answers, strict=True)
+                    ]
+                    if bar is not None:
+                        bar.clear()
+                    output.add(Chunk(rows, [[*cut, *map(int, counts)] for cut, counts in sums.items()]), key)
                 if bar is not None:
                     bar.update(len(chunk))
+
+
+def _job(args: argparse.Namespace, output: OutputFile) -> list[Any]:
+    """Returns all that a row depends on, apart from the inputs. Call it before loading the model.
+
+    If the model is replaced in between, its rows are then made again, and never taken for the new one's.
+    """
+    models = [model_files(name) for name in args.models]
+    output.check_not_read(itertools.chain(*models))
+    options = {name: value for name, value in vars(args).items() if name not in _NOT_OPTIONS}
+    return [t5keras.__version__, [model_fingerprint(files) for files in models], sorted(options.items())]
 
 
 def _labels(text: str | None) -> list[str]:
@@ -111,17 +138,6 @@ def _check_options(args: argparse.Namespace) -> None:
         raise InputError("There are both TEXT and --input. Give the inputs in one way.")
     if args.text and any(value is not None for value in reading_options(args).values()):
         raise InputError("TEXT has no columns. Give a file with --input, or leave out the flags for files.")
-    if _is_input(args.output, _path(args)):
-        raise InputError(f"{args.output} is the input, which the output would replace. Choose another name.")
-
-
-def _is_input(output: str, path: str | None) -> bool:
-    if path is None or output == "-":
-        return False
-    with contextlib.suppress(OSError):
-        status = os.fstat(sys.stdin.fileno()) if path == "-" else os.stat(path)
-        return os.path.isfile(output) and os.path.samestat(status, os.stat(output))
-    return path == output
 
 
 def _path(args: argparse.Namespace) -> str | None:
@@ -172,9 +188,18 @@ def _progress(total: int | None, hidden: bool) -> Any:
     return tqdm(total=total, unit=" inputs", leave=False, mininterval=0, miniters=1, disable=None)
 
 
-def _chunks(examples: Iterable[Example], size: int) -> Iterator[list[Example]]:
-    rest = iter(examples)
-    while chunk := list(itertools.islice(rest, size)):
+def _chunks(examples: Iterable[Example], size: int, batch_size: int | None) -> Iterator[list[Example]]:
+    """Long inputs end a chunk early, after a whole number of batches."""
+    chunk, characters = [], 0
+    for example in examples:
+        chunk.append(example)
+        characters += sum(
+            map(len, [example.input] if isinstance(example.input, str) else example.input.values())
+        )
+        if len(chunk) == size or (characters >= _CHUNK_CHARACTERS and len(chunk) % (batch_size or 32) == 0):
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
         yield chunk
 
 
@@ -199,6 +224,6 @@ def _answers(
 def _echo(example: Example) -> dict[str, Any]:
     """The columns that show which input a result belongs to."""
     row: dict[str, Any] = {"inputs": example.input} if isinstance(example.input, str) else {**example.input}
-    for name in row.keys() & {"targets", "prediction", "probability"}:
+    for name in sorted(row.keys() & {"targets", "prediction", "probability"}):
         row[f"input {name}"] = row.pop(name)
     return row if example.target is None else {**row, "targets": example.target}

@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 from t5keras.errors import DataWarning, InputError
 from t5keras.evaluation.results import Prediction, Result
 from t5keras.io import storage
+from t5keras.io.output_folder import Kind, OutputFolder
+
+# Any program's files for a leaderboard look alike, so only those on our list are known to be ours.
+_SUBMISSION = Kind("submission", recognize=lambda folder: ())
 
 
 class Form(NamedTuple):
@@ -51,14 +55,18 @@ FORMS = {
 }
 
 
-def check_submittable(names: Iterable[str]) -> None:
-    """Raises an error unless one of the tasks is on a leaderboard."""
+def check_submission(folder: storage.Path, names: Iterable[str], reads: Iterable[str] = ()) -> list[str]:
+    """Returns the paths of these tasks' files. Raises an error if there are none, or one is not ours."""
     names = list(names)
     if not FORMS.keys() & names:
         raise InputError(
             f"The GLUE and SuperGLUE leaderboards have no file for {', '.join(names)}. "
             f"Write plain predictions instead, or name one of {', '.join(FORMS)}."
         )
+    output = OutputFolder(folder, _SUBMISSION, "--submission", reads)
+    files = [FORMS[name].file for name in names if name in FORMS]
+    output.check(files)
+    return [os.path.join(output.path, file) for file in files]
 
 
 def write_submission(folder: storage.Path, results: Mapping[str, Result]) -> list[str]:
@@ -67,14 +75,11 @@ def write_submission(folder: storage.Path, results: Mapping[str, Result]) -> lis
     The leaderboards refuse a file with an output that is no label, so it is written as class 0, with a
     warning. Other files in `folder` stay, so that each task can come from its own checkpoint.
     """
-    check_submittable(results)
-    storage.make_folder(folder)
-    paths = []
+    paths = check_submission(folder, results)
     for name in [name for name in results if name in FORMS]:
         form, examples = FORMS[name], results[name].examples
-        lines = _lines(form, examples, _labels(form, examples))
-        paths.append(os.path.join(folder, form.file))
-        storage.write_bytes(paths[-1], "".join(f"{line}\n" for line in lines).encode())
+        text = "".join(f"{line}\n" for line in _lines(form, examples, _labels(form, examples)))
+        OutputFolder(folder, _SUBMISSION, "--submission").write(form.file, text.encode())
     return paths
 
 

@@ -32,6 +32,7 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _INNER_FORMULA = re.compile(rf'(?<=[;\r\n])(?="*[=+\-@＝＋－＠])(?!{_NUMBER.pattern}[;\r\n])')
 # If such a cell starts with a quote, it may run into the next rows, and undo their first column's quotes too.
 _OPENS_QUOTE = re.compile(r'[;\r\n]("|\Z)')
+_DESCRIPTOR = re.compile(r"/dev/std(out|err)|(/dev|/proc/self)/fd/\d+")
 _BREAK = re.compile(r"\r\n|[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
 # JSON allows these inside a string, but many programs split lines at them.
 _JSON_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -51,9 +52,8 @@ def open_output(
         suffix: The format, in place of the path's extension.
     """
     name = os.fspath(path)
+    check_output(name, suffix)
     suffix = suffix or extension(name)
-    if suffix in (".xlsx", ".xls", ".parquet"):
-        raise InputError(f"{name}: cannot write {suffix}. End the name in .csv, .tsv, .jsonl or .txt.")
     with _standard_output() if name == "-" else _text_file(name) as file:
         if suffix in (".csv", ".tsv"):
             yield from _delimited(name, file, suffix, columns)
@@ -65,6 +65,23 @@ def open_output(
             yield lambda row: file.write("\t".join(_plain(row[key]) for key in plain) + "\n")
 
 
+def check_output(name: str, suffix: str | None = None) -> None:
+    """Raises an error for a format that we do not write, or a place that cannot hold a file."""
+    suffix = suffix or extension(name)
+    if suffix in (".xlsx", ".xls", ".parquet"):
+        raise InputError(f"{name}: cannot write {suffix}. End the name in .csv, .tsv, .jsonl or .txt.")
+    if name != "-" and (not name or storage.is_folder(name)):
+        raise InputError(f"{name or '.'} is a folder. Name a file in it, such as predictions.csv.")
+    folder = os.path.dirname(name) or "."
+    if not storage.is_remote(name) and not storage.is_folder(folder):
+        raise InputError(f"{name}: there is no folder {folder}. Create it first.")
+
+
+def is_stream(name: str) -> bool:
+    """True for standard output, pipes and devices, which cannot be replaced."""
+    return bool(_DESCRIPTOR.fullmatch(name)) or not can_reread(name)
+
+
 def _standard_output() -> Any:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", line_buffering=True)
@@ -73,16 +90,11 @@ def _standard_output() -> Any:
 
 @contextlib.contextmanager
 def _text_file(name: str) -> Iterator[Any]:
-    if not name or storage.is_folder(name):
-        raise InputError(f"{name or '.'} is a folder. Name a file in it, such as predictions.csv.")
-    folder = os.path.dirname(name) or "."
-    if not storage.is_remote(name) and not storage.is_folder(folder):
-        raise InputError(f"{name}: there is no folder {folder}. Create it first.")
     with contextlib.ExitStack() as stack:
         file: Any
         try:
-            if name.startswith("/dev/fd/") or name == "/dev/stdout" or not can_reread(name):
-                file = stack.enter_context(storage.open_file(name, "ab"))  # A device cannot be replaced.
+            if is_stream(name):
+                file = stack.enter_context(storage.open_file(name, "ab"))
             else:
                 target = os.path.realpath(name) if os.path.islink(name) else name
                 file = stack.enter_context(storage.replace_file(target))

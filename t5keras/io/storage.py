@@ -65,6 +65,15 @@ def replace_file(path: Path) -> Iterator[BinaryIO]:
         raise
 
 
+def unfinished_replacements(path: Path) -> list[str]:
+    """Returns the hidden files that `replace_file(path)` is writing, or was writing when it was killed."""
+    folder, name = os.path.split(os.fspath(path))
+    hidden = re.compile(rf"\.{re.escape(name)}\.[0-9a-f]{{8}}\.partial")
+    with contextlib.suppress(PermissionError):  # A drop box takes files, and lists none.
+        return [os.path.join(folder, each) for each in list_folder(folder or ".") if hidden.fullmatch(each)]
+    return []
+
+
 def keep_mode(old: Path, new: Path) -> None:
     """Gives `new` the permissions of the file that it will replace, if there is one."""
     if not is_remote(old):

@@ -37,12 +37,15 @@ def report(kind: str, limit: int, count: int, total: int = 0) -> None:
 
 
 @contextlib.contextmanager
-def collect() -> Iterator[None]:
-    """Sums the notices of several calls, and gives each kind once at the end."""
+def collect() -> Iterator[dict[tuple[str, int], list[int]]]:
+    """Sums the notices of several calls, and gives each kind once at the end.
+
+    It yields the sums: the count and the total for each kind and limit.
+    """
     totals: dict[tuple[str, int], list[int]] = {}
     token = _totals.set(totals)
     try:
-        yield
+        yield totals
     finally:
         _totals.reset(token)
     for (kind, limit), (count, total) in totals.items():

@@ -1,6 +1,7 @@
 """The command around a model whose answers the tests dictate."""
 
 import json
+import sys
 
 import pytest
 
@@ -123,12 +124,78 @@ def test_a_test_split_gives_a_submission_and_no_score(evaluate, model, tmp_path)
     assert "no validation data here, so its test split" in evaluate(*words[:-2], "--json")[2]
 
 
+@pytest.fixture
+def rte(model, tmp_path):
+    (tmp_path / "data/glue/RTE").mkdir(parents=True)
+    head = "index\tsentence1\tsentence2"
+    (tmp_path / "data/glue/RTE/test.tsv").write_text(f"{head}\n0\tYes.\tNo.\n1\tYes.\tNo.\n")
+    (tmp_path / "data/glue/RTE/dev.tsv").write_text(f"{head}\tlabel\n0\tYes.\tNo.\tentailment\n")
+    model.answers = {"rte sentence1: Yes. sentence2: No.": "entailment"}
+    return ["--task", "glue_rte_v002", "--data-dir", "data"]
+
+
+def test_only_the_whole_test_split_replaces_a_submitted_file(evaluate, model, rte, tmp_path):
+    words, finished = [*rte, "--submission", "upload"], "index\tprediction\n0\tentailment\n1\tentailment\n"
+    assert evaluate(*words)[0] == 0
+    assert (tmp_path / "upload/RTE.tsv").read_text() == finished
+
+    model.answers = dict.fromkeys(model.answers, "not_entailment")
+    for trial in (["--limit", 1], ["--split", "validation"]):
+        assert evaluate(*words, *trial)[0] == 0
+        assert (tmp_path / "upload/trial/RTE.tsv").read_text().split()[2:] == ["0", "not_entailment"]
+        assert (tmp_path / "upload/RTE.tsv").read_text() == finished
+    assert evaluate(*words)[0] == 0
+    assert (tmp_path / "upload/RTE.tsv").read_text() == finished.replace("\tent", "\tnot_ent")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--submission theirs", "RTE.tsv is not ours"),
+        ("--predictions data/glue/RTE/dev.tsv", "this command reads"),
+        ("--import empty_plugin.py --predictions empty_plugin.py", "this command reads"),
+        ("--submission . --predictions RTE.tsv", "--predictions"),
+        ("--model m --predictions m/config.json", "this command reads"),
+    ],
+)
+def test_no_output_replaces_anothers_file_or_an_input(
+    evaluate, model, rte, tmp_path, monkeypatch, words, cause
+):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for name, text in {
+        "theirs/RTE.tsv": "index\tprediction\n",
+        "m/config.json": "{}",
+        "empty_plugin.py": "",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    before = files()
+    status, _, err = evaluate(*rte, *words.split())
+    assert (status, model.loads, files()) == (2, 0, before)
+    assert cause in err
+
+
+def test_predictions_stay_private_and_clear_what_a_kill_left(evaluate, tmp_path):
+    (tmp_path / "p.jsonl").touch(0o600)
+    (tmp_path / ".p.jsonl.0123abcd.partial").write_text("old")
+    (tmp_path / "p.jsonl.partial").write_text('{"t5keras_partial": 1, "rows": 1}\n{"prediction": "old"}\n')
+    assert evaluate("--file", "things.csv", "--template", "{thing}:", "--predictions", "p.jsonl")[0] == 0
+    assert [row["prediction"] for row in lines(tmp_path / "p.jsonl")] == ["blue", "no idea"]
+    assert [(path.name, path.stat().st_mode & 0o777) for path in tmp_path.glob("*p.jsonl*")] == [
+        ("p.jsonl", 0o600)
+    ]
+
+
 def test_a_whole_benchmark_gets_its_average_and_its_files(evaluate, model, shared, tmp_path):
     words = ["--task", "super_glue_v102_proportional", "--data-dir", shared / "data", "--limit", 2]
-    status, out, err = evaluate(*words, "--json", "--submission", "upload")
+    status, out, err = evaluate(*words, "--json", "--split", "validation", "--submission", "upload")
     found = json.loads(out)
     average = found.pop("super_glue")["average"]
-    assert (status, len(found), len(list((tmp_path / "upload").iterdir()))) == (0, 8, 8)
+    assert (status, len(found), len(list(tmp_path.glob("upload/trial/*.jsonl")))) == (0, 8, 8)
     assert average == pytest.approx(sum(sum(each.values()) / len(each) for each in found.values()) / 8)
     assert "use --split test" in err
 

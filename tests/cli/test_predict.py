@@ -10,6 +10,8 @@ import pytest
 
 import t5keras
 from t5keras.cli.main import main
+from t5keras.cli.model_options import model_fingerprint
+from t5keras.io import storage
 from t5keras.text import cuts
 from t5keras.text.template import Template
 
@@ -36,6 +38,9 @@ class Shouter:
 @pytest.fixture
 def model(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "m").mkdir()
+    (tmp_path / "m/config.json").write_text("{}")
+    (tmp_path / "m/model.safetensors").write_text("weights")
     monkeypatch.setitem(vars(t5keras), "T5", Shouter())
     return t5keras.T5
 
@@ -149,6 +154,7 @@ def test_output_files_pair_each_input_with_its_result(predict, tmp_path):
         ("--input good.csv --input-column txt", "Did you mean 'text'?"),
         ("--input good.csv --template {a}{b}", "no column 'a'"),
         ("--input good.csv --output ./good.csv", "is the input"),
+        ("a --output m/config.json", "this command reads"),
         ("a --input good.csv", "both TEXT and --input"),
         ("a --input-column text", "TEXT has no columns"),
         ("a --output no/b.csv", "no folder"),
@@ -166,3 +172,96 @@ def test_bad_input_is_refused_before_the_model_loads(predict, model, tmp_path, w
     assert (status, out, model.loads) == (2, "", [])
     assert message in err
     assert (tmp_path / "good.csv").read_text() == "text,id\na,1\n"
+
+
+JOB = ["--input", "a.txt", "--temperature=1", "--seed=7"]
+
+
+@pytest.fixture
+def stopped(predict, model, tmp_path, monkeypatch):
+    """Runs a job of ten inputs in chunks of three, and stops it in the third. Answers show their seed."""
+    monkeypatch.setattr("t5keras.cli.predict._CHUNK", 3)
+    (tmp_path / "a.txt").write_text("too long\n\n" + "".join(f"x{number}\n" for number in range(8)))
+    shout, stops = model.generate, []
+
+    def generate(inputs, **options):
+        if "x4" in inputs and stops:
+            raise stops.pop()
+        return [f"{text} {options['seed']}" for text in shout(inputs, **options)]
+
+    def run(*words, error=KeyboardInterrupt):
+        stops.append(error)
+        status, _, err = predict(*words)
+        assert status != 0
+        assert "6 finished rows" in err
+        model.calls.clear()
+
+    model.generate = generate
+    return run
+
+
+def asked(model):
+    return [text for inputs, _ in model.calls for text in inputs]
+
+
+@pytest.mark.parametrize("name", ["b.csv", "b.json", "b.txt.gz", "ram://predict/b.jsonl"])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+def test_the_same_command_goes_on_to_an_uninterrupted_runs_result(predict, model, stopped, name, error):
+    name = name.replace("b.", f"{error.__name__}.")
+    stopped(*JOB, "--output", name, error=error)
+    assert not storage.exists(name)
+    status, _, err = predict(*JOB, "--output", name)
+    assert (status, asked(model)) == (0, ["x4", "x5", "x6", "x7"])
+    assert "1 of 9 inputs" in err
+    assert not storage.exists(f"{name}.partial")
+
+    resumed = storage.read_bytes(name)
+    predict(*JOB, "--output", name)
+    assert storage.read_bytes(name) == resumed
+
+
+@pytest.mark.parametrize(
+    ("change", "first"),
+    [
+        ("--seed=8", "too long"),
+        ("--prefix=say:", "too long"),
+        ("--dtype=mixed_bfloat16", "too long"),
+        ("m/model.safetensors", "too long"),
+        ("m/t5keras.json", "too long"),
+        ("a.txt", "x1"),
+        ("m/notes.json", "x4"),
+    ],
+)
+def test_only_rows_that_a_change_leaves_right_are_taken_up(predict, model, stopped, tmp_path, change, first):
+    stopped(*JOB, "--output", "b.txt")
+    words = [*JOB, change] if change.startswith("--") else JOB
+    if change == "a.txt":
+        (tmp_path / change).write_text((tmp_path / change).read_text().replace("x2", "y2"))
+    elif words is JOB:
+        (tmp_path / change).write_text("WEIGHTS")
+    predict(*words, "--output", "b.txt")
+    assert asked(model)[0] == first
+    assert (tmp_path / "b.txt").read_text() == predict(*words)[1]
+
+
+def test_a_job_from_a_pipe_goes_on_too(predict, model, stopped, tmp_path, monkeypatch):
+    for run in (stopped, predict):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO((tmp_path / "a.txt").read_bytes())))
+        run(*JOB[2:], "--output", "b.txt")
+    assert asked(model) == ["x4", "x5", "x6", "x7"]
+    assert (tmp_path / "b.txt").read_text() == predict(*JOB)[1]
+
+
+def test_long_inputs_go_in_smaller_chunks_of_whole_batches(predict, model, tmp_path):
+    (tmp_path / "a.txt").write_text(("word " * 2000 + "\n") * 70)
+    predict("--input", "a.txt", "--batch-size=10")
+    assert [len(inputs) for inputs, _ in model.calls] == [30, 30, 10]
+
+
+def test_a_model_from_the_hub_is_the_same_once_its_weights_have_come(tmp_path):
+    def files(commit, *names):
+        return [f"{tmp_path}/models--owner--name/snapshots/{commit * 40}/{name}" for name in names]
+
+    first = model_fingerprint(files("a", "config.json"))
+    assert first == model_fingerprint(files("a", "config.json", "model.safetensors"))
+    assert first != model_fingerprint(files("b", "config.json"))

@@ -19,7 +19,7 @@ def test_glue_files_are_tables_in_the_order_of_the_index(tmp_path):
     lines = write(tmp_path, "glue_mnli_matched_v002", [2, 0], [{"idx": 10}, {"idx": 9}])
     assert lines == ["index\tprediction", "9\tentailment", "10\tcontradiction"]
     assert write(tmp_path, "glue_cola_v002", [1])[1:] == ["0\t1"]
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["CoLA.tsv", "MNLI-m.tsv"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["CoLA.tsv", "MNLI-m.tsv"]
     assert len(missing_tasks(tmp_path)) == 11 - 2
 
 
