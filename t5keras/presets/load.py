@@ -17,8 +17,6 @@ from t5keras.settings import Settings
 from t5keras.text.template import Template
 from t5keras.text.tokenizer import Tokenizer, read_tokenizer
 
-_ROWS_COMPARED_AT_ONCE = 4096
-
 
 def open_preset(preset: storage.Path) -> "Preset":
     """Opens a released name, `hf://owner/name` or a folder. Weights are fetched only when first needed."""
@@ -122,13 +120,11 @@ class Preset:
         return matched
 
     def _check_copy(self, entry: Entry, copy: Entry) -> None:
-        for start in range(0, entry.shape[0], _ROWS_COMPARED_AT_ONCE):
-            rows = slice(start, start + _ROWS_COMPARED_AT_ONCE)
-            if not np.array_equal(entry.read(rows), copy.read(rows), equal_nan=True):
-                raise InputError(
-                    f"{self._source.name}: {copy.name} differs from {entry.name}, but {hub.CONFIG_FILE} says "
-                    "that they are one matrix. An untied output needs tie_word_embeddings set to false."
-                )
+        if not np.array_equal(entry.read().view(np.uint32), copy.read().view(np.uint32)):  # NaNs too.
+            raise InputError(
+                f"{self._source.name}: {copy.name} differs from {entry.name}, but {hub.CONFIG_FILE} says "
+                "that they are one matrix. An untied output needs tie_word_embeddings set to false."
+            )
 
 
 def check_variables(variables: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> None:

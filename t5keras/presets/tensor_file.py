@@ -1,23 +1,22 @@
-"""The safetensors format as a stream, one tensor at a time.
+"""Safetensors files, one tensor at a time. The `safetensors` package checks and reads them."""
 
-The `safetensors` package maps a local file to read it and takes all tensors at once to write it. Either
-would hold a second copy of the weights in memory, and neither reaches `gs://`.
-"""
-
+import contextlib
 import dataclasses
 import json
 import math
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO
 
+import ml_dtypes  # Also teaches NumPy, and so safetensors, the name bfloat16.
 import numpy as np
+import safetensors
 
-from t5keras.errors import InputError
+from t5keras.errors import InputError, first_line
 from t5keras.io import storage
 
-_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 _LONGEST_HEADER = 100_000_000  # The format's own limit.
-_GIT_LFS = int.from_bytes(b"version ", "little")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,55 +35,61 @@ class Entry:
             raise InputError(
                 f"{self.path}: {self.name} has the type {self.dtype}. Only {', '.join(_DTYPES)} can be read."
             )
-        if self.stop - self.start != math.prod(self.shape) * np.dtype(_DTYPES[self.dtype]).itemsize:
-            raise _damaged(self.path, f"the size of {self.name} does not fit its shape")
 
-    def read(self, rows: slice = slice(None)) -> np.ndarray:
-        """Returns the tensor, or a run of its rows, in float32."""
-        first, last, _ = rows.indices(self.shape[0])
-        values = np.empty((last - first, *self.shape[1:]), _DTYPES[self.dtype])
-        with storage.open_file(self.path) as file:
-            file.seek(self.start + first * values.strides[0])
-            if file.readinto(values.data.cast("B")) != values.nbytes:  # type: ignore[attr-defined]
+    def read(self) -> np.ndarray:
+        """Returns the tensor in float32."""
+        if storage.is_remote(self.path):
+            data = storage.read_range(self.path, self.start, self.stop)
+            if len(data) != self.stop - self.start:
                 raise _damaged(self.path, f"it ends inside {self.name}")
-        if self.dtype == "BF16":  # The upper half of a float32.
-            return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+            values = np.frombuffer(data, _DTYPES[self.dtype]).reshape(self.shape)
+        else:
+            with _open(self.path) as (file, _):
+                values = file.get_tensor(self.name)
         return values.astype(np.float32, copy=False)
 
 
 def read_header(path: str) -> dict[str, Entry]:
     """Returns a file's tensors by name, once sure that they fill the file exactly."""
-    size, header = storage.size(path), _header_bytes(path)
-    length = len(header)
-    try:
-        described = json.loads(header).items()
-        entries = [_entry(path, name, d, 8 + length) for name, d in described if name != "__metadata__"]
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
-        raise _damaged(path, "its header cannot be read") from None
-    end = 8 + length
-    for entry in sorted(entries, key=lambda entry: (entry.start, entry.stop)):
-        if entry.start != end:
-            raise _damaged(path, f"{entry.name} is not where the tensor before it ends")
-        end = entry.stop
-    if end != size:
-        raise _damaged(path, f"it has {size:,} bytes, and its header describes {end:,}")
-    return {entry.name: entry for entry in entries}
+    with _open(path) as (file, header):
+        described, entries = json.loads(header[8:]), {}
+        for name in file.offset_keys():
+            tensor = file.get_slice(name)
+            start, stop = (len(header) + offset for offset in described[name]["data_offsets"])
+            entries[name] = Entry(path, name, tensor.get_dtype(), tuple(tensor.get_shape()), start, stop)
+        return entries
 
 
-def read_metadata(path: str) -> Any:
-    """Returns the texts that a file holds beside its tensors. `read_header` has to have passed it."""
-    return json.loads(_header_bytes(path)).get("__metadata__", {})
+def read_metadata(path: str) -> dict[str, str]:
+    """Returns the texts that a file holds beside its tensors."""
+    with _open(path) as (file, _):
+        return file.metadata() or {}
 
 
-def _header_bytes(path: str) -> bytes:
-    size = storage.size(path)
-    with storage.open_file(path) as file:
-        length = int.from_bytes(file.read(8), "little")
-        if length == _GIT_LFS:
-            raise _damaged(path, "it is a pointer, which `git lfs pull` replaces with the weights")
-        if not 2 <= length <= min(size - 8, _LONGEST_HEADER):
-            raise _damaged(path, "it has no safetensors header")
-        return file.read(length)
+@contextlib.contextmanager
+def _open(path: str) -> Iterator[tuple[Any, bytes]]:
+    """Gives the opened file, and its bytes up to the first tensor.
+
+    The package opens only local files, and a copy of t5-11b takes 45 GB of disk before its shapes can be
+    checked. So in place of a URL it gets a sparse file of the same size, which holds only the header.
+    """
+    size, first = storage.size(path), storage.read_range(path, 0, 8)
+    if first == b"version ":
+        raise _damaged(path, "it is a pointer, which `git lfs pull` replaces with the weights")
+    length = int.from_bytes(first, "little")
+    if length > min(size - 8, _LONGEST_HEADER):
+        raise _damaged(path, "it has no safetensors header")
+    header, local = storage.read_range(path, 0, 8 + length), path
+    with contextlib.ExitStack() as stack:
+        if storage.is_remote(path):
+            sparse = stack.enter_context(tempfile.NamedTemporaryFile())
+            sparse.write(header)
+            sparse.truncate(size)
+            local = sparse.name
+        try:  # A mapped file would count each tensor twice in the process's memory.
+            yield stack.enter_context(safetensors.safe_open(local, "numpy", backend="pread")), header
+        except safetensors.SafetensorError as error:
+            raise _damaged(path, first_line(error)) from None
 
 
 def write(
@@ -93,7 +98,11 @@ def write(
     tensor: Callable[[str], np.ndarray],
     metadata: Mapping[str, str] | None = None,
 ) -> None:
-    """Writes float32 tensors of the given shapes, asking for each only when its turn comes."""
+    """Writes float32 tensors of the given shapes, asking for each only when its turn comes.
+
+    The package takes all tensors of a file at once: for a shard of 18 of t5-11b's kernels, that adds 4.83 GB
+    to the peak memory, and this adds 0.27 GB. It also writes to no URL, and gives its files the mode 600.
+    """
     # Transformers wants to know the layout.
     header: dict[str, Any] = {"__metadata__": {"format": "pt", **(metadata or {})}}
     end = 0
@@ -105,13 +114,6 @@ def write(
     file.write(len(text).to_bytes(8, "little") + text)
     for name in shapes:
         file.write(np.ascontiguousarray(tensor(name), "<f4").data.cast("B"))
-
-
-def _entry(path: str, name: str, described: Mapping[str, Any], offset: int) -> Entry:
-    shape, (start, stop) = tuple(described["shape"]), described["data_offsets"]
-    if any(type(number) is not int or number < 0 for number in (*shape, start, stop)) or stop < start:
-        raise ValueError(name)
-    return Entry(path, name, str(described["dtype"]), shape, offset + start, offset + stop)
 
 
 def _damaged(path: str, cause: str) -> InputError:

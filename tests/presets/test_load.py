@@ -11,6 +11,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from t5keras.errors import InputError
+from t5keras.io import storage
 from t5keras.presets.load import open_preset
 
 QUERY = "encoder.block.1.layer.0.SelfAttention.q.weight"
@@ -25,6 +26,18 @@ def folder(tmp_path, config, save):
 def edit_tensors(folder, change):
     tensors = load_file(folder / "model.safetensors")
     save_file(change({name: array.copy() for name, array in tensors.items()}), folder / "model.safetensors")
+
+
+@pytest.fixture(params=["local", "remote"])
+def place(request, tmp_path):
+    """Gives a function that returns the preset in `tmp_path`: there, or as a copy at a URL."""
+
+    def upload():
+        for path in tmp_path.iterdir():
+            storage.write_bytes(f"ram://{tmp_path.name}/{path.name}", path.read_bytes())
+        return f"ram://{tmp_path.name}"
+
+    return upload if request.param == "remote" else lambda: tmp_path
 
 
 def edit_json(path, **changes):
@@ -56,10 +69,10 @@ def test_a_tensor_that_does_not_fit_is_named(folder, change, message):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64])
-def test_other_precisions_load_as_float32(tmp_path, config, save, dtype):
+def test_other_precisions_load_as_float32(tmp_path, config, save, place, dtype):
     weights = save(tmp_path, config)
     edit_tensors(tmp_path, lambda tensors: {name: array.astype(dtype) for name, array in tensors.items()})
-    for name, array in open_preset(tmp_path).tensors():
+    for name, array in open_preset(place()).tensors():
         np.testing.assert_array_equal(array, weights[name].astype(dtype).astype(np.float32), strict=True)
 
 
@@ -109,11 +122,29 @@ def test_every_variable_is_assigned_or_none(tmp_path, config, save):
         lambda data: data.replace(b'"F32"', b'"F16"', 1),
     ],
 )
-def test_a_truncated_or_foreign_file_is_named(folder, damage):
+def test_a_truncated_or_foreign_file_is_named(folder, place, damage):
     path = folder / "model.safetensors"
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(InputError, match=r"model\.safetensors is cut short, damaged or not"):
-        open_preset(folder).check()
+        open_preset(place()).check()
+
+
+def test_a_file_cut_while_it_loads_is_named(folder, place):
+    tensors = open_preset(preset := place()).tensors()
+    next(tensors)
+    path = os.path.join(preset, "model.safetensors")
+    storage.write_bytes(path, storage.read_bytes(path)[:-1])
+    with pytest.raises(InputError, match=r"model\.safetensors is cut short"):
+        list(tensors)
+
+
+def test_weights_get_the_mode_that_the_umask_gives(tmp_path, config, save):
+    before = os.umask(0o027)
+    try:
+        save(tmp_path, config)
+    finally:
+        os.umask(before)
+    assert (tmp_path / "model.safetensors").stat().st_mode & 0o777 == 0o640
 
 
 def test_a_pickle_is_never_opened(folder):
