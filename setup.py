@@ -58,11 +58,12 @@ setup(
         "flatbuffers>=24.3.25",
         "fsspec>=2025.3",
         "gcsfs>=2025.3",
-        "huggingface_hub>=1.0,<3",
+        "huggingface_hub>=2.0,<3",
         "keras>=3.16,<4",
         # t5keras/c4/language.py overrides private methods of its detector.
         "langdetect==1.0.9",
         "mesh-tensorflow==0.1.21",
+        "ml_dtypes>=0.5.1",
         # Keras 3.16 cannot turn a variable into an array of NumPy 1.
         "numpy>=2",
         # tensorflow-metadata 1.21 needs it without saying so.
@@ -72,7 +73,7 @@ setup(
         "rouge-score>=0.1.2",
         "ruamel.yaml>=0.18.10,<0.20",
         "sacrebleu>=2.4,<3",
-        "safetensors>=0.5",
+        "safetensors>=0.8",
         "scikit-learn>=1.4.2",
         "scipy>=1.13",
         # 0.2.2 splits ties unlike the copy inside TF Text 2.22, and 0.2.3 needs protobuf 7 without saying so.

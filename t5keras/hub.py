@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from t5keras import checkpoint_folders
@@ -76,10 +77,14 @@ class _Folder(Source):
 
 
 class _Repository(Source):
-    """A model on the Hugging Face Hub. What the cache can answer is never asked of the network."""
+    """One commit of a model on the Hugging Face Hub, through the cache of `huggingface_hub`.
 
-    def __init__(self, name: str, repository: str, revision: str | None = None) -> None:
-        self.name, self._repository, self._revision = name, repository, revision
+    With `follows`, that is the revision's latest commit, or the cached one if the Hub is out of reach.
+    Without, it is always the cached one, and only files that the cache lacks are asked for.
+    """
+
+    def __init__(self, name: str, repository: str, revision: str | None = None, *, follows: bool) -> None:
+        self.name, self._repository, self._revision, self._follows = name, repository, revision, follows
         if revision is None:
             self.release = next((r for r in RELEASES.values() if r.repository == repository), None)
 
@@ -87,79 +92,81 @@ class _Repository(Source):
         cached = next(filter(os.path.isfile, (os.path.join(self._snapshot, file) for file in files)), None)
         if cached is not None:
             return cached
-        file = next((file for file in files if file in self._listing), None)
+        file = next((file for file in files if file in self.list_files()), None)
         return None if file is None else self._download(file, self._commit)
 
     def list_files(self) -> list[str]:
+        if self._listing is None:
+            raise _Unlisted(self._failure("the rest of its files", "only a part of them is in the cache"))
         return self._listing
 
     def read_json(self, file: str) -> dict[str, Any] | None:
         try:
             return super().read_json(file)
-        except _Unlisted:  # Another program filled the cache, so no list of files was kept.
+        except _Unlisted:
             warnings.warn(
-                f"{self.name}: the Hugging Face Hub is out of reach, so only cached files are used. "
-                "A template or added tokens may be missing until it is loaded once with a connection.",
+                f"{self.name}: its list of files could not be fetched from the Hugging Face Hub, so only "
+                "cached files are used. A template or added tokens may be missing until it is loaded once "
+                "with a connection.",
                 stacklevel=1,
             )
             return None
 
     @functools.cached_property
     def _snapshot(self) -> str:
-        """The cache's folder for one commit, so that all files belong together."""
+        """The cache's folder for the commit. Asking for a file has a timeout; `resolve_revision` has none."""
         import huggingface_hub
 
-        cached = huggingface_hub.try_to_load_from_cache(
-            self._repository, CONFIG_FILE, revision=self._revision
-        )
-        path = cached if isinstance(cached, str) else self._download(CONFIG_FILE, self._revision)
+        path = huggingface_hub.try_to_load_from_cache(self._repository, CONFIG_FILE, revision=self._revision)
+        if self._follows or not isinstance(path, str):
+            path = self._download(CONFIG_FILE, self._revision)
         return os.path.dirname(path)
 
     @property
     def _commit(self) -> str:
         return os.path.basename(self._snapshot)
 
-    @property
-    def _listing(self) -> list[str]:
-        if isinstance(self._listing_or_error, Exception):
-            raise _Unlisted(self._failure("the list of files", self._listing_or_error))
-        return self._listing_or_error
-
     @functools.cached_property
-    def _listing_or_error(self) -> list[str] | Exception:
-        """The commit's files. The list is kept on disk, since the cache cannot tell absent from unfetched."""
-        import huggingface_hub.constants
+    def _listing(self) -> list[str] | None:
+        """The commit's files, which tell an absent file from one that is not cached yet."""
+        from huggingface_hub import constants, errors, get_cached_repo_tree, snapshot_download
+        from tqdm import tqdm
 
-        folder = os.path.join(huggingface_hub.constants.HF_ASSETS_CACHE, "t5keras")
-        path = os.path.join(folder, f"{self._commit}.json")
-        with contextlib.suppress(OSError, ValueError):
-            return list(json.loads(storage.read_bytes(path)))
+        commit = self._commit
+        with contextlib.suppress(OSError, ValueError):  # Where version 0.1 kept the list.
+            return list(json.loads(storage.read_bytes(f"{constants.HF_ASSETS_CACHE}/t5keras/{commit}.json")))
+        no_bar: Any = functools.partial(tqdm, disable=True)
+        with self._fetching("the list of files"):  # It leaves the list in the cache, and asks only once.
+            snapshot_download(
+                self._repository, revision=commit, allow_patterns=CONFIG_FILE, tqdm_class=no_bar
+            )
         try:
-            files = huggingface_hub.list_repo_files(self._repository, revision=self._commit)
-        except Exception as error:  # The HTTP library, and so its errors, change with huggingface_hub.
-            return error
-        with contextlib.suppress(OSError):  # The cache may be read-only.
-            storage.make_folder(folder)
-            storage.write_bytes(path, json.dumps(files).encode())
-        return files
+            return [file.path for file in get_cached_repo_tree(self._repository, revision=commit)]
+        except errors.CachedRepoTreeNotFoundError:
+            return None
 
     def _download(self, file: str, revision: str | None) -> str:
         import huggingface_hub
 
         if file.endswith(".safetensors"):  # The progress bar shows only on a terminal; a log gets this line.
             print(f"Downloading {file} from {self._repository}.", file=sys.stderr, flush=True)
-        try:
+        with self._fetching(file):
             return huggingface_hub.hf_hub_download(self._repository, file, revision=revision)
-        except Exception as error:
+
+    @contextlib.contextmanager
+    def _fetching(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # The HTTP library, and so its errors, change with huggingface_hub.
             if isinstance(error, OSError) and error.errno is not None:
                 raise  # A fault of this machine, such as a full disk.
-            raise InputError(self._failure(file, error)) from error
+            raise InputError(self._failure(what, first_line(error))) from error
 
-    def _failure(self, what: str, error: Exception) -> str:
+    def _failure(self, what: str, cause: str) -> str:
         return (
             f"{self.name}: could not download {what} from {self._repository} on the Hugging Face Hub "
-            f"({first_line(error)}). Check the name and the connection; a private model needs HF_TOKEN. "
-            "Without a network, give a folder that holds the model."
+            f"({cause}). Check the name and the connection; a private model needs HF_TOKEN. "
+            "Without a network, set HF_HUB_OFFLINE=1 for a cached model, or give a folder that holds it."
         )
 
 
@@ -176,9 +183,9 @@ def locate(preset: storage.Path) -> Source:
         match = _HUB_URL.fullmatch(name.rstrip("/"))
         if match is None:
             raise InputError(f"{name!r} must read hf://owner/name, or hf://owner/name@revision.")
-        return _Repository(name, *match.groups())
+        return _Repository(name, *match.groups(), follows=True)
     if name in RELEASES and not storage.exists(os.path.join(name, CONFIG_FILE)):
-        return _Repository(name, RELEASES[name].repository)
+        return _Repository(name, RELEASES[name].repository, follows=False)
     path = os.path.expanduser(name)
     if storage.is_folder(path):
         if storage.is_file(os.path.join(path, CONFIG_FILE)) and not checkpoint_folders.is_unfinished(path):
