@@ -58,7 +58,7 @@ setup(
         "flatbuffers>=24.3.25",
         "fsspec>=2025.3",
         "gcsfs>=2025.3",
-        "huggingface_hub>=2.0,<3",
+        "huggingface_hub>=2.4,<3",
         "keras>=3.16,<4",
         # t5keras/c4/language.py overrides private methods of its detector.
         "langdetect==1.0.9",

@@ -45,7 +45,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return None
         if hub.fault:
             return self._answer(hub.fault)
-        match = re.search(r"/(?:resolve|tree)/([^/]+)/?(.*)", path)
+        match = re.search(r"/(?:resolve|revision|tree)/([^/]+)/?(.*)", path)
         if match is None:
             return self._answer(404)
         revision, name = match.groups()
@@ -53,6 +53,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if commit not in hub.commits:
             return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
         files = hub.commits[commit]
+        if "/revision/" in path:
+            return self._answer(200, body=json.dumps({"id": "team/model", "sha": commit}).encode())
         if path.startswith("/api/"):
             tree = [{"type": "file", "path": n, "size": len(d), "oid": _hash(d)} for n, d in files.items()]
             return self._answer(200, body=json.dumps(tree).encode())
