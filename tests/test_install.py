@@ -3,9 +3,12 @@
 import importlib.metadata
 import os
 import pathlib
+import re
+import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 from packaging.requirements import Requirement
@@ -73,6 +76,23 @@ def test_the_wheel_fine_tunes_predicts_and_finds_its_configs_and_tasks(wheel):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith(str(wheel))
+
+
+def test_the_pip_that_python_ships_installs_from_the_git_url_in_the_docs():
+    """pip 23.2, of Python 3.11, refuses `name @ git+file:///path`, which uv and later pips take."""
+    wheels = sysconfig.get_config_var("WHEEL_PKG_DIR") or f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled"
+    pip = next(pathlib.Path(wheels).glob("pip-*.whl"), None)
+    if pip is None or not (ROOT / ".git").exists():
+        pytest.skip("Needs a Python that ships pip, and a clone.")
+    (typed,) = re.findall(
+        r"`pip install (.*git\+.*)`", (ROOT / "docs/install.md").read_text(encoding="utf-8")
+    )
+    url = [word.replace("file:///path/to/clone", ROOT.as_uri()) for word in shlex.split(typed)]
+    offline = ["--dry-run", "--ignore-installed", "--no-index", "--no-deps", "--no-build-isolation"]
+    done = subprocess.run(
+        [sys.executable, pip / "pip", "install", *offline, *url], capture_output=True, text=True
+    )
+    assert "Would install t5keras-" in done.stdout, done.stderr
 
 
 def test_the_constraints_pin_all_that_ci_installs_and_lie_in_our_ranges(distribution):
