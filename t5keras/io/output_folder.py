@@ -17,8 +17,8 @@ from t5keras.io.json_files import read_versioned, write_json
 FORMAT_VERSION = 1
 PRIVATE = ".t5keras"  # The hidden folder with the lock, the lists of our files, and files not yet in place.
 
-# For each folder that this process has locked: the thread that has it, and whether the lock was lost.
-_held: dict[str, tuple[int, threading.Event]] = {}
+# For each folder and the thread that has locked it: a test of whether the lock is still held.
+_held: dict[tuple[str, int], Callable[[], bool]] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,16 +47,22 @@ class OutputFolder:
     Args:
         option: What the user calls the folder, for messages: a flag, or just "folder".
         reads: The files that the command reads.
+        patience: Seconds to wait for the lock, where other processes are known to hold it briefly.
     """
 
     def __init__(
-        self, path: storage.Path, kind: Kind, option: str = "folder", reads: Iterable[storage.Path] = ()
+        self,
+        path: storage.Path,
+        kind: Kind,
+        option: str = "folder",
+        reads: Iterable[storage.Path] = (),
+        patience: float = 0.0,
     ) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or str(path).startswith("hf://"):
             raise InputError(f"Cannot save to {path!r}, which is not a folder. Give another {option}.")
-        self.path = os.path.expanduser(path).rstrip("/") or "/"
+        self.path = os.path.expanduser(path).removeprefix("file://").rstrip("/") or "/"
         self._kind, self._option, self._reads = kind, option, set(map(_identity, reads))
-        self._private = os.path.join(self.path, PRIVATE)
+        self._patience, self._private = patience, os.path.join(self.path, PRIVATE)
         self._list = os.path.join(self._private, f"{kind.name}.json")
         self.staging = os.path.join(self._private, kind.name)
 
@@ -67,7 +73,7 @@ class OutputFolder:
     @property
     def is_locked(self) -> bool:
         """Whether this thread holds the lock of this very folder."""
-        return _held.get(_identity(self.path), (None,))[0] == threading.get_ident()
+        return (_identity(self.path), threading.get_ident()) in _held
 
     def files(self) -> list[str]:
         """Returns the names that are ours, relative to the folder. Some may have been deleted since."""
@@ -75,7 +81,7 @@ class OutputFolder:
         return list(dict.fromkeys([*values["files"], *values.get("incoming", ())]))
 
     def check(self, names: Iterable[str] = (), *, replace: bool = False) -> None:
-        """Raises an error unless these names may be written. With `replace`, all of ours must be free to go."""
+        """Raises an error unless these names may be written. With `replace`, all of ours may go too."""
         self._check_writable()
         ours, names = set(self.files()), list(names)
         for name in names:
@@ -83,34 +89,31 @@ class OutputFolder:
             blocker = next(filter(self._is_in_the_way, _folders_above(name)), None)
             if blocker or (_exists(path) and (name not in ours or storage.is_folder(path))):
                 raise self._refusal(blocker or name, "is not ours to replace")
-        for name in {*names, *ours} if replace and self._reads else names:
-            if _identity(os.path.join(self.path, name)) in self._reads:
-                raise self._refusal(name, "is read by this command, which would also replace it")
+        self._check_unread({*names, *ours} if replace else names)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other writers out. Within it, this thread may write this folder and those inside it."""
         self._check_writable()
-        key, thread = _identity(self.path), threading.get_ident()
-        above = (
-            lost for path, (owner, lost) in list(_held.items()) if owner == thread and _within(key, path)
-        )
+        key = _identity(self.path), threading.get_ident()
         with contextlib.ExitStack() as stack:
             stack.callback(self._tidy, not storage.exists(self.path))
-            storage.make_folder(self._private)
-            if (lost := next(above, None)) is None:
+            if _lock_over(key[0]) is None:
                 try:
-                    lost = stack.enter_context(locks.lock(self._private))
+                    is_held = stack.enter_context(locks.lock(self._private, self._patience))
                 except locks.Busy:
                     stack.pop_all()
                     raise InputError(
                         f"Another run is using {self.path}. Stop it, or give another {self._option}."
                     ) from None
-                _held[key] = thread, lost
+                _held[key] = is_held
                 stack.callback(_held.pop, key)
                 stack.callback(self._drop_unused_lock)
-            if lost.is_set():
-                raise OSError(f"This run lost its lock on {self.path}, and another run has taken over.")
+            else:
+                self._check_lock()
+                storage.make_folder(self._private)
+            for partial in storage.unfinished_replacements(self._list):
+                _discard(partial)
             self._move_in()  # A killed process may have begun that.
             yield
 
@@ -133,24 +136,26 @@ class OutputFolder:
                 for name in names:
                     storage.keep_mode(os.path.join(self.path, name), os.path.join(self.staging, name))
                     _sync(os.path.join(self.staging, name))
+                self._check_lock()  # Writing may have taken hours.
                 old = self.files()
                 outgoing = [] if keep_others else [name for name in old if name not in names]
                 self._write_list(files=old, incoming=names, outgoing=outgoing)
                 self._move_in()
             except KeyboardInterrupt:
-                self._move_in()
+                if self._has_lock():
+                    self._move_in()
                 raise
             finally:
-                if "incoming" not in self._read_list():
+                if self._has_lock() and not (self.has_list and "incoming" in self._read_list()):
                     _discard(self.staging)
 
     def write(self, name: str, data: bytes) -> None:
         """Adds or replaces one file."""
-        with (
-            self.replacing(keep_others=True) as staging,
-            storage.open_file(f"{staging}/{name}", "wb") as file,
-        ):
-            file.write(data)
+        with self.replacing(keep_others=True) as staging:
+            storage.make_folder(os.path.dirname(path := os.path.join(staging, name)))
+            with storage.open_file(path, "wb") as file:
+                storage.keep_mode(os.path.join(self.path, name), path)  # Before the first byte.
+                file.write(data)
 
     def claim(self, names: Iterable[str] = ()) -> None:
         """Lists these names as ours, once the caller knows that they are, or that they are free."""
@@ -162,9 +167,9 @@ class OutputFolder:
         if not storage.is_folder(self.path):
             return
         with self.locked():
-            self.check(replace=names is None)
             ours = self.files()
             gone = ours if names is None else [name for name in names if name in ours]
+            self._check_unread(gone)
             if gone:
                 self.claim()  # What `recognize` goes by is about to be deleted.
                 self._delete(gone)
@@ -180,8 +185,14 @@ class OutputFolder:
             os.rename(self.path, target)
             return
         names = sorted(self.files(), key=lambda name: name == self._kind.marker)
-        for name in (os.path.join(PRIVATE, os.path.basename(self._list)), *names):
-            storage.rename(os.path.join(self.path, name), os.path.join(target, name))
+        new = OutputFolder(target, self._kind, self._option)
+        with new.locked():
+            new.check(names)
+            new.remove()
+            new.claim(names)
+            for name in names:
+                storage.rename(os.path.join(self.path, name), os.path.join(target, name))
+        _discard(self._list)
 
     def _move_in(self) -> None:
         """Carries out what the list says is under way. It may be stopped anywhere, and called again."""
@@ -209,7 +220,8 @@ class OutputFolder:
 
     def _read_list(self) -> dict[str, Any]:
         if not self.has_list:
-            return {"files": list(self._kind.recognize(self.path)) if storage.is_folder(self.path) else []}
+            found = self._kind.recognize(self.path) if storage.is_folder(self.path) else ()
+            return {"files": list(filter(_is_plain_name, found))}
         values = read_versioned(self._list, FORMAT_VERSION)
         for key in ("files", "incoming", "outgoing") if "incoming" in values else ("files",):
             if not isinstance(values.get(key), list) or not all(map(_is_plain_name, values[key])):
@@ -227,6 +239,19 @@ class OutputFolder:
         """A folder from a stranger may have links, and a list that names files beyond them."""
         links = (os.path.join(self.path, inner) for inner in _folders_above(name))
         return not _is_plain_name(name) or any(map(os.path.islink, links))
+
+    def _check_unread(self, names: Iterable[str]) -> None:
+        for name in names if self._reads else ():
+            if _identity(os.path.join(self.path, name)) in self._reads:
+                raise self._refusal(name, "is read by this command, which would also replace it")
+
+    def _has_lock(self) -> bool:
+        is_held = _lock_over(_identity(self.path))
+        return is_held is not None and is_held()
+
+    def _check_lock(self) -> None:
+        if not self._has_lock():
+            raise OSError(f"This run lost its lock on {self.path}, and another run has taken over.")
 
     def _check_inside(self, name: str) -> None:
         if self._leads_outside(name) or os.path.islink(self.staging):
@@ -264,13 +289,16 @@ class OutputFolder:
 
 
 def _identity(path: storage.Path) -> str:
-    return (
-        os.fspath(path).rstrip("/") if storage.is_remote(path) else os.path.realpath(os.path.expanduser(path))
-    )
+    path = os.path.expanduser(path).removeprefix("file://")
+    return path.rstrip("/") if storage.is_remote(path) else os.path.realpath(path)
 
 
-def _within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")
+def _lock_over(path: str) -> Callable[[], bool] | None:
+    """Returns the test of the lock that this thread took on the folder, or on one above it."""
+    for (folder, thread), is_held in list(_held.items()):
+        if thread == threading.get_ident() and f"{path}/".startswith(f"{folder}/"):
+            return is_held
+    return None
 
 
 def _exists(path: str) -> bool:
