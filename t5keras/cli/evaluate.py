@@ -11,7 +11,13 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from t5keras.cli.file_options import READING, add_file_options, chosen_template, reading_options
+from t5keras.cli.file_options import (
+    READING,
+    add_file_options,
+    chosen_template,
+    reading_options,
+    report_columns,
+)
 from t5keras.cli.model_options import add_model_options, load_model, model_files, text_side
 from t5keras.cli.task_options import add_task_options, apply_task_options
 from t5keras.data.files import read_examples
@@ -163,14 +169,14 @@ def _file_results(args: argparse.Namespace) -> Iterator[tuple[str, Result, list[
     template = chosen_template(args)
     if template is None and (saved := text_side(args)[1].template) is not None:
         template = Template(saved)
-    rows = read_examples(args.file, template=template, **reading_options(args))
+    rows = read_examples(args.file, template=template, report=report_columns, **reading_options(args))
     examples = list(itertools.islice(rows, args.limit))
 
     from t5keras.evaluation.evaluator import evaluate_texts
 
     model = _load(args)
     model.template = template
-    inputs, targets = [example.input for example in examples], [example.target for example in examples]
+    inputs, targets = [example.input for example in examples], [example.answers for example in examples]
     result = evaluate_texts(model, inputs, targets, _metrics(args), **_options(args))
     yield args.file, result, ["inputs", "targets", "prediction"]
 

@@ -1,6 +1,8 @@
 """The flags that say how a file becomes inputs and targets, shared by the commands."""
 
 import argparse
+import re
+import sys
 from typing import Any
 
 from t5keras.text.template import Template
@@ -33,6 +35,19 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:
     """Returns the arguments of `read_examples` that the flags give."""
     return {name: getattr(args, name) for name in READING}
+
+
+def report_columns(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def with_keys(message: str) -> str:
+    """Respells these flags as an experiment's keys, for the commands that have only those."""
+    message = re.sub(
+        r"(?<!\S)--(no-)?header\b", lambda flag: f"data.header={str(not flag[1]).lower()}", message
+    )
+    flags = r"(?<![\w-])--(prefix|template|input-column|target-column|encoding)\b"
+    return re.sub(flags, lambda flag: "data." + flag[1].replace("-", "_"), message)
 
 
 def chosen_template(args: argparse.Namespace) -> Template | None:

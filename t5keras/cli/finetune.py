@@ -88,9 +88,10 @@ def run(args: argparse.Namespace) -> None:
     try:
         experiment = parse(with_overrides(values, args.set))
         check_machine(experiment)  # Before the plan, which fetches the vocabulary.
-        plan = make_plan(experiment)
+        columns: list[str] = []
+        plan = make_plan(experiment, columns.append)
         check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
-        _introduce(plan)
+        _introduce(plan, columns)
 
         from t5keras.experiments.train import train  # Only now, so that bad input fails without the wait.
 
@@ -110,9 +111,11 @@ def _with_flags(message: str, args: argparse.Namespace) -> str:
     return re.sub(r"(?<![\w/.])(\w+)\.(\w+)\b(?!\.\w)", as_flag, message)
 
 
-def _introduce(plan: "Plan") -> None:
+def _introduce(plan: "Plan", columns: list[str]) -> None:
     from t5keras.text.template import Template
 
+    for line in columns:
+        print(line, file=sys.stderr)
     if plan.train:
         counts = f"{len(plan.train.inputs):,} examples"
         if plan.validation:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import t5keras
-from t5keras.cli.file_options import add_file_options, chosen_template, reading_options
+from t5keras.cli.file_options import add_file_options, chosen_template, reading_options, report_columns
 from t5keras.cli.model_options import add_model_options, load_model, model_files, model_fingerprint
 from t5keras.cli.quick_start import import_keras_alone
 from t5keras.data.files import ColumnError, Example, can_reread, read_examples
@@ -74,7 +74,8 @@ def run(args: argparse.Namespace) -> None:
         typed = _path(args) == "-" and sys.stdin.isatty()
         if typed:
             print("Type an input on each line. Ctrl-D ends.", file=sys.stderr)
-        chunks = _chunks(_examples(args, template), 1 if typed else _CHUNK, args.batch_size)
+        examples = _examples(args, template, report=report_columns)
+        chunks = _chunks(examples, 1 if typed else _CHUNK, args.batch_size)
         # A job of one chunk shows the model's own bar, which moves with every batch.
         first = list(itertools.islice(chunks, 1))
         brief = total == sum(map(len, first))
@@ -147,10 +148,12 @@ def _path(args: argparse.Namespace) -> str | None:
     return "-" if args.input is None else str(args.input)
 
 
-def _examples(args: argparse.Namespace, template: Template | None) -> Iterable[Example]:
+def _examples(args: argparse.Namespace, template: Template | None, **options: Any) -> Iterable[Example]:
     path = _path(args)
     if path is not None:
-        return read_examples(path, template=template, require_targets=False, **reading_options(args))
+        return read_examples(
+            path, template=template, require_targets=False, **reading_options(args), **options
+        )
     if template and len(template.fields) > 1:
         raise InputError(
             f"The template needs {', '.join(template.fields)}, which one TEXT cannot fill. "

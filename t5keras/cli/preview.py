@@ -6,9 +6,9 @@ import itertools
 import warnings
 from collections.abc import Iterator
 
-from t5keras.cli.file_options import add_file_options, chosen_template, reading_options
+from t5keras.cli.file_options import add_file_options, chosen_template, reading_options, report_columns
 from t5keras.cli.task_options import add_task_options, apply_task_options
-from t5keras.data.files import ColumnError, can_reread, read_examples
+from t5keras.data.files import AmbiguityError, ColumnError, can_reread, read_examples
 from t5keras.data.objectives import OBJECTIVES, target_length
 from t5keras.errors import DataWarning, InputError
 from t5keras.io.output import open_output
@@ -117,12 +117,14 @@ def _task_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]
 def _file_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]:
     """Reads the file as training would or, if it has no targets, as `predict` would."""
     template = chosen_template(args)
-    read = functools.partial(read_examples, args.file, template=template, **reading_options(args))
+    read = functools.partial(
+        read_examples, args.file, template=template, report=report_columns, **reading_options(args)
+    )
     examples = read(require_targets=can_reread(args.file))
     try:
         first = list(itertools.islice(examples, 1))
     except ColumnError as error:
-        if not can_reread(args.file):
+        if isinstance(error, AmbiguityError) or not can_reread(args.file):
             raise
         examples = read(require_targets=False)
         first = list(itertools.islice(examples, 1))

@@ -5,7 +5,9 @@ import json
 import sys
 
 from t5keras.cli.credentials import seek_credentials_only_for
+from t5keras.cli.file_options import report_columns, with_keys
 from t5keras.cli.task_options import add_import_option
+from t5keras.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +81,10 @@ def run(args: argparse.Namespace) -> None:
     imports = allowed_imports(args.config, experiment.imports, args.imports, args.allow_imports)
     seek_credentials_only_for([args.model_dir, repr(experiment)])
     check_machine(experiment)  # Before the plan, which fetches the vocabulary.
-    plan = make_plan(dataclasses.replace(experiment, imports=imports))
+    try:
+        plan = make_plan(dataclasses.replace(experiment, imports=imports), report_columns)
+    except InputError as error:
+        raise InputError(with_keys(str(error))) from None
     check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
 
     print(

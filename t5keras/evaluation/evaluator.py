@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from t5keras.data.strings import as_list
 from t5keras.errors import InputError
 from t5keras.evaluation.results import Prediction, Result
-from t5keras.evaluation.text_metrics import text_metric
+from t5keras.evaluation.text_metrics import matched_answers, text_metric
 from t5keras.text import cuts
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def evaluate_texts(
     Args:
         model: Its template applies.
         inputs: Strings, or dicts of the template's fields.
-        targets: Strings.
+        targets: Strings. One may be a list of right answers, of which the best counts.
         metric: `exact_match`, `macro_f1`, `bleu` or `rouge`, or several of them.
         **decoding: What `generate` takes.
     """
@@ -109,11 +109,15 @@ def evaluate_texts(
             "Give one target for each input, and at least one."
         )
     for index, target in enumerate(targets):
-        if not isinstance(target, str):
+        answers = target if isinstance(target, list | tuple) and target else [target]
+        if not all(isinstance(answer, str) for answer in answers):
             raise InputError(f"targets[{index}] is {target!r:.60}, not a string. Write labels as text.")
     predictions, template = model.generate(inputs, **decoding), model._text_encoder().template
     given = inputs if template is None else map(template.render, inputs)
     return Result(
         {name: value for metric_fn in metric_fns for name, value in metric_fn(targets, predictions).items()},
-        [Prediction(*texts) for texts in zip(given, targets, predictions, strict=True)],
+        [
+            Prediction(*texts)
+            for texts in zip(given, matched_answers(targets, predictions), predictions, strict=True)
+        ],
     )

@@ -1,11 +1,13 @@
 """The metrics that `--metric` names, for a user's own pairs of texts."""
 
+import statistics
 from collections.abc import Callable, Sequence
 
 from t5keras import metrics
 from t5keras.errors import InputError, suggest
 
-TextMetric = Callable[[Sequence[str], Sequence[str]], dict[str, float]]
+Targets = Sequence[str | Sequence[str]]  # Each is one right answer, or several.
+TextMetric = Callable[[Targets, Sequence[str]], dict[str, float]]
 
 
 def _single_spaced(texts: Sequence[str]) -> list[str]:
@@ -13,28 +15,59 @@ def _single_spaced(texts: Sequence[str]) -> list[str]:
     return [" ".join(text.split()) for text in texts]
 
 
+def _answer_lists(targets: Targets) -> list[Sequence[str]]:
+    return [[target] if isinstance(target, str) else target for target in targets]
+
+
+def matched_answers(targets: Targets, predictions: Sequence[str]) -> list[str]:
+    """Returns for each output the right answer that it equals, or else the first."""
+    return [
+        next((answer for answer in answers if answer.split() == output.split()), answers[0])
+        for answers, output in zip(_answer_lists(targets), predictions, strict=True)
+    ]
+
+
 @metrics.reports("exact_match")
-def exact_match(targets: Sequence[str], predictions: Sequence[str]) -> dict[str, float]:
+def exact_match(targets: Targets, predictions: Sequence[str]) -> dict[str, float]:
     """The share of outputs that equal their target, differences in white space aside."""
-    return {"exact_match": metrics.accuracy(_single_spaced(targets), _single_spaced(predictions))["accuracy"]}
+    answers = _single_spaced(matched_answers(targets, predictions))
+    return {"exact_match": metrics.accuracy(answers, _single_spaced(predictions))["accuracy"]}
 
 
 @metrics.reports("macro_f1")
-def macro_f1(targets: Sequence[str], predictions: Sequence[str]) -> dict[str, float]:
+def macro_f1(targets: Targets, predictions: Sequence[str]) -> dict[str, float]:
     """The plain mean of each label's F1. The labels are the distinct targets; any other output is wrong."""
-    targets = _single_spaced(targets)
-    ids = {label: index for index, label in enumerate(dict.fromkeys(targets))}
+    labels = _single_spaced(matched_answers(targets, predictions))
+    ids = {label: index for index, label in enumerate(dict.fromkeys(labels))}
     (value,) = metrics.mean_multiclass_f1(len(ids))(
-        [ids[target] for target in targets], [ids.get(output, -1) for output in _single_spaced(predictions)]
+        [ids[label] for label in labels], [ids.get(output, -1) for output in _single_spaced(predictions)]
     ).values()
     return {"macro_f1": value}
+
+
+@metrics.reports("bleu")
+def bleu(targets: Targets, predictions: Sequence[str]) -> dict[str, float]:
+    """Several right answers are several references. A repeated one changes nothing, so repeats fill up."""
+    lists = _answer_lists(targets)
+    references = [[answers[at % len(answers)] for answers in lists] for at in range(max(map(len, lists)))]
+    return metrics.bleu(references, predictions)
+
+
+@metrics.reports("rouge1", "rouge2", "rougeLsum")
+def rouge(targets: Targets, predictions: Sequence[str]) -> dict[str, float]:
+    """Each output gets the best score of each kind that any of its right answers gives."""
+    scores = [
+        [metrics.rouge([answer], [output]) for answer in answers]
+        for answers, output in zip(_answer_lists(targets), predictions, strict=True)
+    ]
+    return {key: statistics.fmean(max(s[key] for s in row) for row in scores) for key in scores[0][0]}
 
 
 TEXT_METRICS: dict[str, TextMetric] = {
     "exact_match": exact_match,
     "macro_f1": macro_f1,
-    "bleu": metrics.bleu,
-    "rouge": metrics.rouge,
+    "bleu": bleu,
+    "rouge": rouge,
 }
 
 

@@ -83,8 +83,12 @@ def _difference(folder: str, plan: Plan) -> str | None:
     except InputError as error:
         return f"has a {PARAMS} that cannot be read ({str(error).rstrip('.')})"
     new = _flat(plan.experiment.to_dict())
+    # These only say how to read a file, and the digest tells whether the same examples came of it.
+    reading = (
+        {"data.input_column", "data.target_column", "data.header", "data.encoding"} if plan.train else ()
+    )
     for key in {**old, **new}:
-        if old.get(key) != new.get(key) and key not in _FREE:
+        if old.get(key) != new.get(key) and key not in _FREE and key not in reading:
             return f"holds another experiment: its {key} is {old.get(key)!r}, not {new.get(key)!r}"
     if ("runtime.mesh" in old) != ("runtime.mesh" in new):
         return (

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+from collections.abc import Callable
 from typing import Any
 
 from t5keras.config import T5Config
@@ -102,7 +103,8 @@ def outline(experiment: Experiment) -> tuple[T5Config, dict[str, int]]:
     return config, lengths
 
 
-def make_plan(experiment: Experiment) -> Plan:
+def make_plan(experiment: Experiment, report: Callable[[str], None] | None = None) -> Plan:
+    """`report` is told which columns each file gives."""
     model, data = experiment.model, experiment.data
     config, lengths = outline(experiment)
     tokenizer, saved = _starting_point(model, config)
@@ -116,9 +118,9 @@ def make_plan(experiment: Experiment) -> Plan:
     decoding: dict[str, Any] = {}
     if data.train:
         template = Template(settings.template) if settings.template else None
-        train, validation = read_splits(data, template, experiment.trainer.seed)
+        train, validation = read_splits(data, template, experiment.trainer.seed, report)
         splits = [train, validation] if validation else [train]
-        targets = [text for split in splits for text in split.targets]
+        targets = [text for split in splits for text in split.first_targets]
         if model.add_tokens is True:
             inputs = [text for split in splits for text in split.texts(template)]
             new_tokens = tokenizer.unknown_characters(inputs + targets)

@@ -93,11 +93,13 @@ class Validation:
             # An untrained model runs on to the limit.
             warnings.filterwarnings("ignore", ".*reached the limit", DataWarning)
             result = evaluate_texts(self._model, *split, metric=self._options.metric, verbose=0)
-            loss = -self._model.score(*split, verbose=0).sum() / self._count_tokens(split)
+            loss = -self._model.score(
+                split.inputs, split.first_targets, verbose=0
+            ).sum() / self._count_tokens(split)
         return {"val_loss": float(loss), **{f"val_{name}": value for name, value in result.metrics.items()}}
 
     def _count_tokens(self, split: Split) -> int:
-        return sum(map(len, self._model._text_encoder().targets(split.targets)))
+        return sum(map(len, self._model._text_encoder().targets(split.first_targets)))
 
 
 def best_record(records: Sequence[Record]) -> Record | None:

@@ -27,10 +27,11 @@ class Template:
     'summarize: A long story.'
 
     A field is any column name: dots, colons and brackets in it mean nothing special. `{{` and `}}` stand
-    for literal braces.
+    for literal braces. The `{text}` of a template that `is_prefix` stands for any input, and names no column.
     """
 
     text: str
+    is_prefix: bool = dataclasses.field(default=False, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
@@ -47,7 +48,7 @@ class Template:
         if not isinstance(prefix, str):
             raise InputError(f"A prefix must be a string, not {prefix!r}.")
         space = "" if not prefix or prefix[-1].isspace() else " "
-        return cls(prefix.replace("{", "{{").replace("}", "}}") + space + "{text}")
+        return cls(prefix.replace("{", "{{").replace("}", "}}") + space + "{text}", is_prefix=True)
 
     @functools.cached_property
     def fields(self) -> tuple[str, ...]:

@@ -220,3 +220,14 @@ def test_bad_input_is_refused_before_the_model_loads(evaluate, model, words, mes
     status, out, err = evaluate(*words.split())
     assert (status, out, model.loads) == (2, "", 0)
     assert message in err
+
+
+def test_an_output_is_scored_against_the_best_of_its_right_answers(evaluate, tmp_path):
+    (tmp_path / "a.jsonl").write_text(
+        '{"input": "sky:", "answers": {"text": ["azure", "blue"]}}\n'
+        '{"input": "coal:", "answers": {"text": ["black", "dark"]}}\n'
+    )
+    _, out, err = evaluate("--file=a.jsonl", "--target-column=answers.text", "--json", "--predictions=out")
+    assert json.loads(out) == {"a.jsonl": {"exact_match": 50}}
+    assert [row["targets"] for row in lines(tmp_path / "out")] == ["blue", "black"]
+    assert "target from 'answers.text'" in err

@@ -57,6 +57,7 @@ def test_a_model_learns_a_file_and_is_served_as_it_was_trained(finetune, capsys)
         r"Exact match before: 0.0%\nExact match after:  100.0% \(epoch \d+\)\nSaved the model to out\n", out
     )
     assert "'sort red apple' -> 'fruit'" in err
+    assert "train.csv: input from 'look', 'input'; target from 'target'." in err
     assert re.search(
         r"^epoch 10/30  step 20/60  loss .*exact_match .* tokens/s  \d+:\d\d left$", err, re.MULTILINE
     )

@@ -72,8 +72,8 @@ def test_empty_lines_keep_their_place_and_never_reach_the_model(predict, model, 
 def test_the_models_own_template_finds_its_columns(predict, model, tmp_path):
     model.template = "{subject}/{detail}"
     (tmp_path / "a.csv").write_text("Detail;Subject\nb;a\n")
-    assert predict("--input", "a.csv") == (0, "A/B\n", "")
-    assert predict("--input", "a.csv", "--template", "{detail}!") == (0, "B!\n", "")
+    assert predict("--input", "a.csv") == (0, "A/B\n", "a.csv: input from 'Subject', 'Detail'.\n")
+    assert predict("--input", "a.csv", "--template", "{detail}!")[:2] == (0, "B!\n")
 
 
 def test_one_text_cannot_fill_the_models_two_fields(predict, model):
@@ -135,7 +135,7 @@ def test_labels_come_with_their_probability(predict):
 
 def test_output_files_pair_each_input_with_its_result(predict, tmp_path):
     (tmp_path / "a.csv").write_text("text,label\n=é,x\n", "utf-8")
-    assert predict("--input", "a.csv", "--output", "b.jsonl") == (0, "", "")
+    assert predict("--input", "a.csv", "--output", "b.jsonl")[:2] == (0, "")
     assert json.loads((tmp_path / "b.jsonl").read_bytes()) == {
         "inputs": "=é",
         "targets": "x",
@@ -265,3 +265,32 @@ def test_a_model_from_the_hub_is_the_same_once_its_weights_have_come(tmp_path):
     first = model_fingerprint(files("a", "config.json"))
     assert first == model_fingerprint(files("a", "config.json", "model.safetensors"))
     assert first != model_fingerprint(files("b", "config.json"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "answer"),
+    [
+        ("a.csv", "prefix,input_text\nsay,hi\n", [], "SAY: HI\n"),
+        ("a.tsv", "\ttext\n0\thi\n1\tho\n", [], "HI\nHO\n"),
+        ("a.tsv", "id\tdetails\n7\thi\n", ["--header"], "HI\n"),
+        ("a.tsv", "hi\tcomment\nho\treview\n", ["--no-header"], "HI\nHO\n"),
+        ("a.csv", "text\nснег\n", ["--encoding", "cp1251"], "СНЕГ\n"),
+    ],
+)
+def test_the_texts_of_a_file_are_answered_and_their_columns_told_once(
+    predict, tmp_path, name, content, flags, answer
+):
+    (tmp_path / name).write_text(content, "cp1251")
+    if flags:
+        assert predict("--input", name)[:2] == (2, "")
+    status, out, err = predict("--input", name, *flags)
+    assert (status, out, err.count("input from")) == (0, answer, 1)
+
+
+def test_a_git_lfs_pointer_gets_no_answers(predict, tmp_path):
+    (tmp_path / "a.txt").write_text(
+        f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+    )
+    status, out, err = predict("--input", "a.txt")
+    assert (status, out) == (2, "")
+    assert "git lfs pull" in err

@@ -25,7 +25,7 @@ def test_the_template_is_applied(preview):
     result = preview(
         "a.csv", "Subject,Body,team\nHi,Hélp,007\n", "--template={subject}: {body}", "--target-column=team"
     )
-    assert result == (0, [{"inputs": "Hi: Hélp", "targets": "007"}], "")
+    assert result[:2] == (0, [{"inputs": "Hi: Hélp", "targets": "007"}])
 
 
 def test_the_limit_takes_the_first_examples(preview):
@@ -65,7 +65,9 @@ def test_a_closed_pipe_ends_it_quietly_and_tensorflow_stays_out(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert json.loads(process.stdout.readline()) == {"inputs": "some input", "targets": "its target"}
         process.stdout.close()
-        assert process.stderr.read() == b""
+        assert process.stderr.read().endswith(
+            b"a.tsv (no header): input from column 1; target from column 2.\n"
+        )
 
 
 @pytest.fixture
@@ -126,3 +128,9 @@ def test_tasks_and_preview_need_neither_the_network_nor_a_vocabulary(tmp_path):
     done = subprocess.run([sys.executable, "-c", OFFLINE, tmp_path], capture_output=True, env=environment)
     assert (done.returncode, done.stderr) == (0, b"")
     assert json.loads(done.stdout.splitlines()[-1]) == {"inputs": "sst2 sentence: fun", "targets": "positive"}
+
+
+def test_a_question_about_a_table_is_not_passed_over_by_showing_its_lines(preview):
+    status, rows, err = preview("a.txt", "en\tfr\nGood night\tBonne nuit\n")
+    assert (status, rows) == (2, [])
+    assert "--header" in err

@@ -25,3 +25,23 @@ def test_a_name_may_be_spelled_as_in_prose_and_a_wrong_one_gets_a_suggestion():
     assert text_metric("macro-F1") is TEXT_METRICS["macro_f1"]
     with pytest.raises(InputError, match="Did you mean 'bleu'"):
         text_metric("blue")
+
+
+@pytest.mark.parametrize("name", TEXT_METRICS)
+def test_any_of_several_right_answers_gets_the_full_score(name):
+    outputs = ["the old red barn door", "a tall oak by the road"]
+    found = TEXT_METRICS[name]([["some other words", outputs[0], "no"], outputs[1]], outputs)
+    assert found == pytest.approx(dict.fromkeys(found, 100))
+
+
+def test_several_right_answers_are_scored_as_the_metrics_own_libraries_do():
+    from rouge_score.rouge_scorer import RougeScorer
+    from sacrebleu.metrics import BLEU
+
+    targets = [["door barn red old the", "we saw the old red gate"], "a tall oak by the lane"]
+    outputs = ["the old red barn door", "a tall oak by the road"]
+    peer = BLEU(tokenize="intl").corpus_score(outputs, [[targets[0][0], targets[1]], [targets[0][1], None]])
+    assert TEXT_METRICS["bleu"](targets, outputs)["bleu"] == pytest.approx(peer.score)
+    scores = RougeScorer(["rouge1", "rouge2", "rougeLsum"]).score_multi(targets[0], outputs[0])
+    expected = {key: 100 * score.fmeasure for key, score in scores.items()}
+    assert TEXT_METRICS["rouge"](targets[:1], outputs[:1]) == pytest.approx(expected)

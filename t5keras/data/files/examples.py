@@ -3,26 +3,43 @@
 import collections
 import dataclasses
 import functools
-import re
+import itertools
+import shlex
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from t5keras.data.files.columns import USUAL_NAMES, ColumnError, Wanted, choose_columns, is_usual
-from t5keras.data.files.header import has_header
+from t5keras.data.files import chat
+from t5keras.data.files.columns import (
+    USUAL_NAMES,
+    AmbiguityError,
+    Choice,
+    ColumnError,
+    Wanted,
+    choose_columns,
+    is_number,
+    is_plainly_target,
+    is_usual,
+    left_out,
+    listed,
+)
+from t5keras.data.files.header import has_header, hides_table
 from t5keras.errors import DataWarning, InputError
 from t5keras.io import storage
 from t5keras.io.records import (
     Layout,
     Record,
     Table,
+    as_text,
     is_table,
+    plain_name,
     read_table,
-    starts_as_json,
     text_of,
+    value_of,
     without_broken_characters,
 )
-from t5keras.io.source import Source, open_source
-from t5keras.io.text import decode, head_text, whole_lines
+from t5keras.io.records.table import SAMPLE_ROWS
+from t5keras.io.source import open_source
+from t5keras.io.text import decode, whole_lines
 from t5keras.text.template import Template
 
 
@@ -33,18 +50,25 @@ class Example:
     Attributes:
         input: What to hand to the model, which applies its own template: a text, or a dict of the
             template's fields if it has several.
-        target: None if the file has no targets.
+        target: None if the file has no targets. Of several right answers, the first.
         line: Where the row starts, counting from 1.
+        other_targets: The further right answers.
     """
 
     input: str | dict[str, str]
     target: str | None
     line: int
+    other_targets: tuple[str, ...] = ()
 
     @property
     def is_empty(self) -> bool:
         """Whether the input holds nothing but white space."""
         return not (self.input if isinstance(self.input, str) else "".join(self.input.values())).strip()
+
+    @property
+    def answers(self) -> str | list[str]:
+        """What an output is scored against: the target, or a list if several are right."""
+        return [self.target or "", *self.other_targets] if self.other_targets else self.target or ""
 
 
 def read_examples(
@@ -56,54 +80,47 @@ def read_examples(
     require_targets: bool = True,
     header: bool | None = None,
     encoding: str | None = None,
+    report: Callable[[str], None] | None = None,
 ) -> Iterator[Example]:
     """Yields a file's examples in order, reading as it goes, so a fault is raised when it is reached.
 
     Args:
         path: A CSV, TSV, JSON Lines, JSON, Parquet or .xlsx file, plain or gzipped, or `-` for standard
-            input. Any other file has one input on each line, unless targets or columns are asked for.
+            input. Any other file has one input on each line, unless it starts with usual column names, or
+            targets or columns are asked for.
         template: Its fields name the input's columns. It is not applied.
-        input_column: The inputs' column. By default it is the one that the template's only field names,
-            or else the one with a usual name.
-        target_column: The targets' column. By default it is the one with a usual name.
+        input_column: The inputs' column, or a path such as `translation.en`. By default it is the one that
+            the template's only field names, or else the one with a usual name.
+        target_column: The targets' column or path. By default it is the one with a usual name.
         require_targets: Whether a file with no targets, or with no examples, is an error.
         header: Whether the first row of a CSV, a TSV or a sheet names its columns. If not, they are called
             `1`, `2` and so on. By default the file has to show which it is.
         encoding: By default UTF-8, with or without a byte-order mark.
+        report: Is told, in one line, which columns are taken and which are left out.
     """
-    wanted = Wanted(template.fields if template else (), input_column, target_column, require_targets)
-    if len(wanted.fields) > 1 and input_column is not None:
+    fields = template.fields if template and not template.is_prefix else ()
+    has_wording = template is not None and template.text != "{text}"
+    wanted = Wanted(fields, input_column, target_column, require_targets, has_wording, header)
+    if len(fields) > 1 and input_column is not None:
         raise InputError(
-            f"The template joins the columns {', '.join(wanted.fields)}, so --input-column has no use. "
-            "Leave it out."
+            f"The template joins the columns {', '.join(fields)}, so --input-column has no use. Leave it out."
         )
     with open_source(path, encoding) as source:
-        if not (is_table(source) or require_targets or wanted.names_columns or header):
-            _warn_of_columns(source)
+        if not (is_table(source) or require_targets or wanted.names_columns or hides_table(source, wanted)):
             lines = whole_lines(source.name, decode(source))
             yield from (Example(text, None, number) for number, text in enumerate(lines, 1))
             return
         tell = functools.partial(has_header, wanted=wanted)
         table = read_table(source, Layout({*USUAL_NAMES, *wanted.names}, tell if header is None else header))
-        if not is_table(source) and len(table.columns) == 1 and not is_usual(table.columns[0]):
+        if not is_table(source) and len(table.columns) == 1 and not table.paths and not header:
             _refuse_plain_text(table, wanted)
-        examples = _examples(table, wanted) if table.columns else iter(())
+        examples = _examples(table, wanted, report) if table.columns else iter(())
         yield from _check_pairs(table, examples) if require_targets else examples
 
 
-def _warn_of_columns(source: Source) -> None:
-    """A table in a pipe, or in Excel's "Unicode Text", has no name to show that it is one."""
-    cells = re.split(r"[;\t]|,(?! )", head_text(source).lstrip().partition("\n")[0].replace('"', ""))
-    if starts_as_json(source) or (len(cells) > 1 and any(map(is_usual, cells))):
-        warnings.warn(
-            f"{source.name} starts like a table or JSON, but each whole line is read as an input. "
-            "To read one column, name it with --input-column.",
-            DataWarning,
-            stacklevel=2,
-        )
-
-
 def _refuse_plain_text(table: Table, wanted: Wanted) -> None:
+    if is_usual(table.columns[0]):
+        return
     if len(wanted.fields) > 1:
         raise ColumnError(
             f"{table.name}: plain text, but the template needs {', '.join(wanted.fields)}. "
@@ -116,30 +133,146 @@ def _refuse_plain_text(table: Table, wanted: Wanted) -> None:
         )
 
 
-def _examples(table: Table, wanted: Wanted) -> Iterator[Example]:
-    if table.has_header or wanted.names_columns or len(table.columns) != 2:
-        inputs, target = choose_columns(table.name, table.columns, wanted)
-    else:
-        inputs, target = table.columns[:1], table.columns[1]
-    for record in table.read(inputs if target is None else [*inputs, target]):
-        texts = [_text(table, record, column) for column in inputs]
-        value = dict(zip(wanted.fields, texts, strict=True)) if len(texts) > 1 else texts[0]
-        try:
-            answer = None if target is None else _text(table, record, target)
-        except InputError:
-            if wanted.required or wanted.target_column is not None:
-                raise
-            answer = None  # Nobody asked for these targets, so a faulty one stops nothing.
-        yield Example(value, answer, record.line)
+def _examples(table: Table, wanted: Wanted, report: Callable[[str], None] | None) -> Iterator[Example]:
+    choice = choose_columns(table, wanted)
+    records = table.read([c for c in (*choice.inputs, choice.target, choice.prefix) if c is not None])
+    head = list(itertools.islice(records, SAMPLE_ROWS if choice.by_position else 1))
+    if choice.by_position and choice.target is not None and wanted.target_column is None:
+        _refuse_ids_as_inputs(table, choice.inputs[0], choice.target, head)
+    reader = _ExampleReader(table, wanted, choice)
+    for number, record in enumerate(itertools.chain(head, records)):
+        example = reader.read(record)
+        if report and not number:
+            report(reader.describe(record, example))
+        yield example
 
 
-def _text(table: Table, record: Record, column: str) -> str:
-    text = text_of(table, record, column)
-    if without_broken_characters(text) != text:
-        raise InputError(
-            f"{table.place(record)}: {column!r} holds a broken character, such as half an emoji. Remove it."
+def _refuse_ids_as_inputs(table: Table, first: str, second: str, head: Sequence[Record]) -> None:
+    """Files with nothing to name their columns often have an id or the label before the text."""
+    left, right = ([text_of(table, record, column) for record in head] for column in (first, second))
+    are_keys = all(map(is_number, left)) or 2 * len(set(left)) <= len(set(right))
+    has_prose = 2 * sum(len(text.split()) > 1 for text in right) > len(right)
+    if are_keys and has_prose and all(len(text.split()) <= 1 for text in left):
+        flags = "--header" if table.has_header else "--no-header"
+        raise AmbiguityError(
+            f"{table.name}: the input could be column {first!r}, which looks like ids or labels, or column "
+            f"{second!r}. Name it, as in {flags} --input-column {shlex.quote(second)}."
         )
-    return text
+
+
+class _ExampleReader:
+    """Makes an example of each record, from the chosen columns."""
+
+    def __init__(self, table: Table, wanted: Wanted, choice: Choice) -> None:
+        self._table, self._wanted, self._choice = table, wanted, choice
+        self._chats = {c for c in (*choice.inputs, choice.target) if c and chat.is_chat(table, c)}
+        self._ends_in_target = choice.target in self._chats and choice.target in choice.inputs
+        self._prefixes: set[str] = set()
+
+    def read(self, record: Record) -> Example:
+        texts = [self._checked(record, c, self._input(record, c)) for c in self._choice.inputs]
+        if self._choice.prefix is not None:
+            texts[0] = self._prefixed(record, self._choice.prefix, texts[0])
+        value = dict(zip(self._wanted.fields, texts, strict=True)) if len(texts) > 1 else texts[0]
+        column = self._choice.target
+        try:
+            targets = (
+                [self._checked(record, column, t) for t in self._targets(record, column)] if column else []
+            )
+        except InputError:
+            if self._wanted.required or self._wanted.target_column is not None:
+                raise
+            targets = []  # Nobody asked for these targets, so a faulty one stops nothing.
+        return Example(value, targets[0] if targets else None, record.line, tuple(targets[1:]))
+
+    def describe(self, record: Record, example: Example) -> str:
+        """Says which columns are taken, and how, going by the first record."""
+        table, choice = self._table, self._choice
+        show = listed if table.has_header else lambda columns: ", ".join(f"column {c}" for c in columns)
+        taken = [choice.prefix] if choice.prefix and not self._wanted.has_wording else []
+        taken += choice.inputs
+        text = f"{table.name}{'' if table.has_header else ' (no header)'}: input from {show(taken)}"
+        if choice.target is not None and example.target is not None:
+            taken.append(choice.target)
+            text += f"; target from {show([choice.target])}"
+            if self._ends_in_target:
+                text += " (the last turn)"
+            elif choice.target not in self._chats and _is_list_of_texts(
+                value_of(table, record, choice.target)
+            ):
+                text += " (a list of right answers)"
+        others = left_out(table, taken)
+        names = ["the index"] * (others[:1] == table.columns[:1] == [""])
+        names += [show(named)] if (named := [column for column in others if column]) else []
+        return text + (f"; left out {', '.join(names)}." if names else ".")
+
+    def _input(self, record: Record, column: str) -> str:
+        if column not in self._chats:
+            return text_of(self._table, record, column)
+        turns = chat.read_turns(self._table, record, column)
+        has_target = column == self._choice.target and turns and turns[-1].is_reply
+        return chat.transcript(turns[:-1] if has_target else turns)
+
+    def _prefixed(self, record: Record, column: str, text: str) -> str:
+        """Joins them as simpletransformers does, unless another prefix stands in for the column."""
+        prefix = self._checked(record, column, text_of(self._table, record, column)).strip().removesuffix(":")
+        if not self._wanted.has_wording:
+            return f"{prefix}: {text}" if prefix and text.strip() else text
+        self._prefixes.add(prefix)
+        if len(self._prefixes) > 1:
+            template = shlex.quote(f"{{{column}}}: {{{self._choice.inputs[0]}}}")
+            raise AmbiguityError(
+                f"{self._table.place(record)}: {column!r} holds several prefixes, which --prefix or the "
+                f"model's template would replace with one. Keep them with --template {template}, "
+                "or name the input with --input-column to drop them."
+            )
+        return text
+
+    def _targets(self, record: Record, column: str) -> list[str]:
+        """Returns the right answers. An object, or a list that holds more than texts, is one, as JSON."""
+        table = self._table
+        if column in self._chats:
+            turns = chat.read_turns(table, record, column)
+            if turns and turns[-1].is_reply:
+                return [turns[-1].text]
+            if not self._wanted.required:
+                return []
+            raise InputError(
+                f"{table.place(record)}: {column!r} does not end with a reply, which would be the target. "
+                "Add the assistant's turn, or remove the record."
+            )
+        value = value_of(table, record, column)
+        if isinstance(value, list | dict) and self._wanted.target_column is None:
+            self._check_meant(record, column, value)
+        values = (value or [""]) if _is_list_of_texts(value) else [value]
+        return [as_text(table, record, column, item) for item in values]
+
+    def _check_meant(self, record: Record, column: str, value: list | dict) -> None:
+        """A list of labels seldom means that any one will do, nor an `answer` that JSON is to be written."""
+        is_list = _is_list_of_texts(value)
+        if is_plainly_target(column) or (
+            is_list and plain_name(column) in ("answer", "answers", "references")
+        ):
+            return
+        flag = f"--target-column {shlex.quote(column)}"
+        cause = f"a list. If each item is a right answer, pass {flag}. If all are the target, join them"
+        if not is_list:
+            parts = [path for path in self._table.paths if path.startswith(column + ".")]
+            cause = f"an object. To have it written as JSON, pass {flag}"
+            cause += f". Or name a part: {listed(parts)}" if parts else ""
+        raise ColumnError(f"{self._table.place(record)}: {column!r} holds {cause}.")
+
+    def _checked(self, record: Record, column: str, text: str) -> str:
+        if without_broken_characters(text) != text:
+            raise InputError(
+                f"{self._table.place(record)}: {column!r} holds a broken character, such as half an emoji. "
+                "Remove it."
+            )
+        return text
+
+
+def _is_list_of_texts(value: object) -> bool:
+    return isinstance(value, list) and not any(isinstance(item, list | tuple | dict) for item in value)
 
 
 def _check_pairs(table: Table, examples: Iterator[Example]) -> Iterator[Example]:

@@ -67,6 +67,7 @@ class Table:
         unit: What `Record.line` counts.
         has_header: If not, the columns are called `1`, `2` and so on.
         paths: What is nested in the columns, such as `translation.en`. In JSON, as the first record has it.
+        may_lack_header: Whether the format lets a file go without one, as all but JSON and Parquet do.
     """
 
     name: str
@@ -75,6 +76,7 @@ class Table:
     unit: str = "line"
     has_header: bool = True
     paths: Sequence[str] = ()
+    may_lack_header: bool = False
 
     def place(self, record: Record) -> str:
         return f"{self.name}, {self.unit} {record.line}"
@@ -97,7 +99,10 @@ def count_names(row: Row, layout: Layout) -> int:
 
 def find_header(sample: Sequence[Row], layout: Layout) -> Row:
     """Returns the header among the first rows that are not blank. What stands above it is a title."""
-    width = _usual_width(sample)
+    width, first = _usual_width(sample), sample[0]
+    is_numbered = len(sample) > 1 and all(row.cells[0].isdecimal() for row in sample[1:3])
+    if is_numbered and not first.cells[0] and first.filled + 1 == len(first.cells) == width:
+        return first  # pandas leaves its index without a name.
     candidates, widest = [], 0
     for row in sample:
         names = count_names(row, layout)
@@ -108,7 +113,6 @@ def find_header(sample: Sequence[Row], layout: Layout) -> Row:
         widest = max(widest, row.filled)
     best = max(candidates, key=lambda candidate: candidate[:-1])[-1]
     # Further names lower down are data: a file may well pair the word "question" with "label".
-    first = sample[0]
     return first if first.filled > 1 and count_names(first, layout) > 1 else best
 
 
@@ -142,9 +146,8 @@ def from_rows(name: str, rows: Iterable[Row], layout: Layout, delimiter: str | N
         columns, top = [str(number) for number in range(1, min(width, usual) + 1)], 0
     body = itertools.dropwhile(lambda row: row.line <= top, rows)
     body_rows = _fit(name, _skip_blanks(body, len(columns), delimiter), len(columns), delimiter, has_header)
-    return Table(
-        name, columns, lambda _: _records(name, unit, body_rows, columns, has_header), unit, has_header
-    )
+    records = _records(name, unit, body_rows, columns, has_header)
+    return Table(name, columns, lambda _: records, unit, has_header, may_lack_header=True)
 
 
 def _within_limit(name: str, unit: str, rows: Iterable[Row]) -> Iterator[Row]:

@@ -142,10 +142,14 @@ def test_an_empty_input_keeps_its_place(pairs, name, content):
 
 
 @pytest.mark.parametrize("content", ["id\tText\n1\ta\n", '"id","text"\n1,a\n', '{"text": "a"}\n'])
-def test_a_table_with_no_name_to_show_it_is_read_by_lines_aloud(pairs, content):
+def test_a_table_with_no_file_name_to_show_it_is_known_by_its_columns(pairs, content):
+    assert pairs("a.txt", content, require_targets=False) == [("a", None)]
+
+
+def test_json_lines_can_be_the_inputs_themselves(pairs):
     with pytest.warns(DataWarning, match="each whole line is read as an input.*--input-column"):
-        assert [text for text, _ in pairs("a.txt", content, require_targets=False)] == content.splitlines()
-    assert pairs("a.txt", content, require_targets=False, input_column="text") == [("a", None)]
+        assert pairs("a.txt", '{"city": "Rome"}', require_targets=False) == [('{"city": "Rome"}', None)]
+    assert pairs("a.txt", '{"text": "a"}', require_targets=False, header=False) == [('{"text": "a"}', None)]
 
 
 def test_standard_input_is_read_and_left_open(monkeypatch):
@@ -176,7 +180,7 @@ def test_standard_input_is_read_and_left_open(monkeypatch):
             "line 2: not valid JSON",
         ),
         ("a.jsonl", '{"input": "a", "target": "b"}\n{"input": "c"}\n', "line 2: no 'target'"),
-        ("a.jsonl", '{"input": "a", "target": ["b"]}', "line 1: 'target' holds a list"),
+        ("a.jsonl", '{"input": ["a"], "target": "b"}', "line 1: 'input' holds a list"),
         ("a.jsonl", '{"input": "a", "target": "b", "target": "c"}', "the key 'target' is given twice"),
         ("a.jsonl", '{"input": "a", "target": "b"}{"Input": "c", "INPUT": "d"}', "'Input' or 'INPUT'"),
         ("a.jsonl", '{"input": "\\ud83d", "target": "b"}', "broken character"),
