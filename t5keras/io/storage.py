@@ -4,7 +4,9 @@ Failures are `OSError`s on every file system. Local paths do not import fsspec, 
 """
 
 import contextlib
+import errno
 import glob as local_glob
+import io
 import os
 import re
 import shutil
@@ -12,7 +14,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from t5keras.errors import InputError, first_line
+from t5keras.errors import InputError
 
 Path = str | os.PathLike[str]
 
@@ -30,12 +32,61 @@ def _remote(url: Path) -> Iterator[Any]:
     """Gives the URL's file system. It keeps no listings, since TensorFlow and other runs write there too."""
     import fsspec
 
-    try:
+    with _naming(url):
         yield fsspec.filesystem(os.fspath(url).partition("://")[0], use_listings_cache=False)
-    except OSError:
-        raise
-    except Exception as error:  # Each store's client has errors of its own.
-        raise OSError(f"{url}: {first_line(error)}.") from error
+
+
+@contextlib.contextmanager
+def _naming(url: Path) -> Iterator[None]:
+    """Each store's client has errors of its own, and gcsfs's name a request in place of the file."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(url)) from error
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename is not None:
+            raise
+        cause = " ".join(str(error).split())[:500].rstrip(".") or type(error).__name__
+        raise OSError(f"{url}: {cause}.") from error
+
+
+class _RemoteFile(io.RawIOBase):
+    """A file of fsspec, whose reads and writes fail as the other operations do."""
+
+    def __init__(self, url: Path, file: BinaryIO) -> None:
+        self._url, self._file = url, file
+
+    def readable(self) -> bool:
+        return self._file.readable()
+
+    def writable(self) -> bool:
+        return self._file.writable()
+
+    def seekable(self) -> bool:
+        return self._file.seekable()
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def readall(self) -> bytes:
+        with _naming(self._url):
+            return self._file.read()
+
+    def readinto(self, buffer: Any) -> int:
+        with _naming(self._url):
+            return self._file.readinto(buffer)  # type: ignore[attr-defined]
+
+    def write(self, data: Any) -> int:
+        with _naming(self._url):
+            return self._file.write(data)
+
+    def close(self) -> None:
+        super().close()
+        with _naming(self._url):
+            self._file.close()
 
 
 def open_file(path: Path, mode: str = "rb") -> BinaryIO:
@@ -43,7 +94,8 @@ def open_file(path: Path, mode: str = "rb") -> BinaryIO:
     if not is_remote(path):
         return open(path, mode)  # type: ignore[return-value]
     with _remote(path) as store:
-        return store.open(os.fspath(path), mode)
+        file = _RemoteFile(path, store.open(os.fspath(path), mode))
+    return io.BufferedReader(file) if mode == "rb" else io.BufferedWriter(file)
 
 
 @contextlib.contextmanager
@@ -90,7 +142,12 @@ def read_range(path: Path, start: int, end: int) -> bytes:
     """Reads the bytes from `start` up to `end` and no others, where an open file would read ahead."""
     if is_remote(path):
         with _remote(path) as store:
-            return bytes(store.cat_file(os.fspath(path), start=start, end=end))
+            try:
+                return bytes(store.cat_file(os.fspath(path), start=start, end=end))
+            except Exception:
+                if start < store.size(os.fspath(path)):
+                    raise
+                return b""  # Cloud Storage refuses a range that starts past the last byte.
     with open(path, "rb", buffering=0) as file:
         file.seek(start)
         return file.read(end - start)
@@ -111,20 +168,27 @@ def write_bytes(path: Path, data: bytes) -> None:
 def exists(path: Path) -> bool:
     if not is_remote(path):
         return os.path.exists(path)
-    with _remote(path) as store:
-        return bool(store.exists(os.fspath(path)))
+    return _remote_type(path) is not None
 
 
 def is_folder(path: Path) -> bool:
     if not is_remote(path):
         return os.path.isdir(path)
-    with _remote(path) as store:
-        return bool(store.isdir(os.fspath(path)))
+    return _remote_type(path) == "directory"
 
 
 def is_file(path: Path) -> bool:
     """Pipes and devices count as files."""
-    return exists(path) and not is_folder(path)
+    if not is_remote(path):
+        return os.path.exists(path) and not os.path.isdir(path)
+    return _remote_type(path) not in (None, "directory")
+
+
+def _remote_type(url: Path) -> str | None:
+    """fsspec's `isdir` would answer no to a refusal or a lost connection, and a full folder seem empty."""
+    with contextlib.suppress(FileNotFoundError), _remote(url) as store:
+        return str(store.info(os.fspath(url))["type"])
+    return None
 
 
 def size(path: Path) -> int:
@@ -183,8 +247,9 @@ def rename(source: Path, target: Path) -> None:
 def remove(path: Path) -> None:
     """Deletes a file, or a folder with all that it holds."""
     if is_remote(path):
-        with _remote(path) as store:
-            for each in [os.path.join(path, name) for name in list_files(path)] or [os.fspath(path)]:
+        url, whole = os.fspath(path), is_folder(path)
+        with _remote(url) as store:  # `find` also gives the empty objects `folder/`, and never the bucket.
+            for each in store.find(url) if whole else [url]:
                 store.rm_file(each)
     elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
