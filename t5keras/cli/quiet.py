@@ -1,4 +1,4 @@
-"""Keeps the log lines of TensorFlow, seqio, TFDS and JAX off standard error, without importing them."""
+"""Keeps the logs of TensorFlow, seqio, TFDS, JAX and gcsfs off standard error, without importing them."""
 
 import contextlib
 import importlib.machinery
@@ -18,6 +18,7 @@ def quiet_tensorflow() -> Iterator[None]:
         yield
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs a traceback of each error that it raises.
     finder = _Finder()
     sys.meta_path.insert(0, finder)
     try:
