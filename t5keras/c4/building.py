@@ -34,6 +34,7 @@ def build(
     beam_options: Sequence[str] = (),
     overwrite: bool = False,
     progress: Callable[[str], None] = lambda message: None,
+    verbose: bool = False,
 ) -> Report:
     """Writes the shards of a corpus into `output`, and returns its report. A second call resumes.
 
@@ -43,13 +44,14 @@ def build(
         beam_options: Flags for Beam, such as `["--runner=DaskRunner"]`.
         overwrite: Whether to replace a corpus that was made from other inputs or settings.
         progress: Is given a line for each file that has been cleaned.
+        verbose: Whether a terminal gets a progress bar in place of those lines.
     """
     if importlib.util.find_spec("apache_beam") is None:
         raise InputError("Building a corpus needs Apache Beam. Install it with: pip install 't5keras[c4]'")
     settings, folder = settings or Settings(), OutputFolder(output)
     files = find_inputs(inputs, folder.path)
     lists = {
-        rule: urls.read_list(getattr(settings, rule), rule).tobytes()
+        rule: urls.read_list(getattr(settings, rule), rule, settings.encoding).tobytes()
         for rule in ("domains", "urls")
         if settings._applies(rule)
     }
@@ -76,7 +78,7 @@ def build(
             pending = {file for file in files if job.key(file) not in cleaned}
             # The local runner deals the files out in turn, so this order evens out the work.
             order = sorted(enumerate(files), key=lambda pair: (pair[1] not in pending, -pair[1].size))
-            with watching(job, list(pending), len(files), progress):
+            with watching(job, list(pending), len(files), progress, verbose):
                 runner.run(order, job)
             report = gather(job, files)
             folder.publish(report)
@@ -96,10 +98,11 @@ def _without_log_warnings() -> Iterator[None]:
 
 
 def _recipe(cleaner: Cleaner, lists: dict[str, bytes]) -> dict[str, Any]:
-    """The settings as they take effect. A list counts by its content, wherever its file lies."""
+    """The settings as they take effect. A list counts by its content, however its file was saved."""
     settings = cleaner.settings
     contents = {**lists, "badwords": "\n".join(cleaner.bad_words.entries).encode()}
     recipe = dataclasses.asdict(settings)
+    del recipe["encoding"]
     for name in ("badwords", "domains", "urls"):
         recipe[name] = hashlib.sha256(contents[name]).hexdigest()[:16] if contents.get(name) else None
     skip = [rule for rule in OPTIONAL_RULES if not settings._applies(rule)]

@@ -96,7 +96,7 @@ def _word_list(settings: Settings) -> list[str]:
     if not settings._applies("bad_words"):
         return []
     if settings.badwords is not None:
-        entries = list(read_entries(settings.badwords, "--badwords"))
+        entries = list(read_entries(settings.badwords, "--badwords", settings.encoding))
         if several := [(number, entry) for number, entry in entries if re.search(r"[,;\t]", entry)]:
             warnings.warn(
                 f"{settings.badwords}, line {several[0][0]}: {several[0][1]!r:.60} is sought as one phrase. "

@@ -24,6 +24,7 @@ _OTHER_KINDS = {
     rb"PK\x03\x04|.{257}ustar(  )?\x00": "it is a zip or tar archive. Unpack it, and give the folder.",
     rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd": "it is compressed, and not just by one gzip. Unpack it.",
     rb"\xff\xfe|\xfe\xff": "it is UTF-16. Save it as UTF-8.",
+    rb"version https://git-lfs\.": "it is a Git LFS pointer. Run `git lfs pull` in its repository.",
     rb"(?i)\s*<(!doctype|html|\?xml)": "it is a web page, as a failed download leaves. Download it again.",
 }
 

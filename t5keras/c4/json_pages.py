@@ -1,4 +1,7 @@
-"""Reads pages from JSON Lines: objects with a `text`, and perhaps a `url` and a `timestamp`."""
+"""Reads pages from JSON Lines: objects with a `text`, and perhaps a `url` and a `timestamp`.
+
+`io.records` stops at the first fault. A crawl is read past its damage, so each line stands alone here.
+"""
 
 import io
 import json
@@ -17,11 +20,14 @@ def read_json_lines(file: BinaryIO, notes: Notes) -> Iterator[Page]:
     for number, line in enumerate(lines, 1):
         if line is None:
             yield Page("", "", None)
-        elif text := notes.decode(line).lstrip("\ufeff").strip():
-            try:
+            continue
+        try:
+            if text := line.decode().lstrip("\ufeff").strip():
                 yield _page(text, notes)
-            except ValueError as error:
-                notes.fault(f"line {number} {error}")
+        except UnicodeDecodeError:
+            notes.fault(f"line {number} is not UTF-8")
+        except ValueError as error:
+            notes.fault(f"line {number} {error}")
 
 
 def _page(line: str, notes: Notes) -> Page:

@@ -10,6 +10,7 @@ from t5keras.c4.duplicates import SPAN_LENGTH
 from t5keras.c4.language import languages
 from t5keras.errors import InputError, suggest
 from t5keras.io import storage
+from t5keras.io.source import check_encoding
 
 # In the order in which they apply.
 RULES = (
@@ -59,6 +60,7 @@ class Settings:
         badwords: A file of words and phrases. Without it, the pinned English list is downloaded.
         domains: A file of the only domains to keep, with their subdomains.
         urls: A file of the only URLs to keep.
+        encoding: Of those three lists. By default UTF-8, with or without a byte-order mark.
         end_marks: The characters that a line may end in. By default they follow the language.
         citations: `strip` takes the markers out of a line, and `drop` drops the line.
         dedupe: `spans` of `span_length` sentences, as in the paper, or single `lines`, as in TFDS.
@@ -71,6 +73,7 @@ class Settings:
     badwords: storage.Path | None = None
     domains: storage.Path | None = None
     urls: storage.Path | None = None
+    encoding: str | None = None
     language: str = "en"
     min_probability: float = rules.MIN_PROBABILITY
     seed: int = 0
@@ -106,6 +109,9 @@ class Settings:
             value = getattr(self, name)
             if value is not None and (not isinstance(value, str | os.PathLike) or value == ""):
                 raise InputError(f"{flag(name)} must name a file with one entry a line, not {value!r:.80}.")
+        check_encoding(self.encoding)
+        if self.encoding is not None and (self.badwords, self.domains, self.urls) == (None, None, None):
+            raise InputError("--encoding is for --badwords, --domains and --urls. Pages have to be UTF-8.")
         if self.end_marks is not None and not (isinstance(self.end_marks, str) and self.end_marks):
             raise InputError("--end-marks needs characters. To keep every line, use --skip end_punctuation.")
 

@@ -36,10 +36,10 @@ def split_of(key: str, validation_fraction: float) -> str:
     return "validation" if billionths < round(validation_fraction * 10**9) else "train"
 
 
-def read_list(path: storage.Path, rule: str) -> np.ndarray:
+def read_list(path: storage.Path, rule: str, encoding: str | None = None) -> np.ndarray:
     """Returns the sorted hashes of a list of `domains` or `urls`. Millions of entries take 8 bytes each."""
     hashes = array.array("Q")
-    for number, entry in read_entries(path, f"--{rule}"):
+    for number, entry in read_entries(path, f"--{rule}", encoding):
         if entry.startswith("#"):
             continue
         if rule == "urls" and re.match(r"(https?://)?[\w.-]+\.[\w-]+(:\d+)?([/?#][^\t]*)?\Z", entry):

@@ -52,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--unfiltered", action="store_true", help="switch off every rule but language")
     add("--domains", metavar="FILE", help="keep only these domains and their subdomains, one a line")
     add("--urls", metavar="FILE", help="keep only these URLs, one a line")
+    add("--encoding", metavar="NAME", help="of the three lists, such as cp1252 or utf-16 (default: UTF-8)")
     add("--end-marks", metavar="TEXT", help="what a line may end in (default for en: .!? and closing quotes)")
     for name, (metavar, text) in _VALUES.items():
         value = getattr(c4.Settings, name)
@@ -75,6 +76,7 @@ def run(args: argparse.Namespace) -> None:
             beam_options=args.beam_options,
             overwrite=args.overwrite,
             progress=lambda line: print(line, file=sys.stderr, flush=True),
+            verbose=True,
         )
         print(table(report))
         print(f"\n{args.output} has the shards and {REPORT}. To see what a rule removed, add --show RULE.")

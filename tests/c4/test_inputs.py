@@ -175,6 +175,8 @@ def test_json_lines_keep_their_good_lines(read, form):
     ("data", "words"),
     [
         (b"", "it is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\n", "git lfs pull"),
+        ('{"text": "Завтра будет дождь"}\n'.encode("cp1251"), "line 1 is not UTF-8"),
         (gzip.compress(b"Just some prose.", mtime=0), "starts with neither"),
         (b"<?xml version='1.0'?><Error>SlowDown</Error>", "a failed download"),
         (gzip.compress(pack(RECORDS), mtime=0), "not just by one gzip"),
@@ -188,7 +190,7 @@ def test_json_lines_keep_their_good_lines(read, form):
         (b'{"content": "a"}\n' * 500, r"line 1 has no string under \"text\", only \['content'\]"),
         (b'{\n "text": "a"\n}', "line 1 is not valid JSON"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_file_of_another_kind_is_refused_by_name(read, data, words):
     with pytest.raises(InputError, match=f"crawl is no WET file.*{words}"):

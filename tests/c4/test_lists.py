@@ -70,7 +70,7 @@ def test_the_pinned_checksum_is_that_of_the_real_list(shared):
         b"turnip\rrotten egg",
         gzip.compress(WORDS, mtime=0),
         b'turnip;;\r\n;;\r\n"rotten egg";;\r\n',
-        "turnip\t\r\nrotten egg\t\r\n".encode("utf-16"),
+        b"turnip\t\r\nrotten egg\t\r\n",
     ],
 )
 def test_a_list_reads_the_same_however_it_was_saved(tmp_path, data):
@@ -78,12 +78,30 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, data):
     assert c4.Cleaner(c4.Settings(badwords=tmp_path / "list")).bad_words.entries == ["rotten egg", "turnip"]
 
 
+@pytest.mark.parametrize("encoding", ["cp1251", "utf-16"])
+def test_a_list_is_read_in_its_named_encoding(tmp_path, encoding):
+    (tmp_path / "list").write_text("репа.рф\n", encoding)
+    settings = c4.Settings(badwords=tmp_path / "list", encoding=encoding)
+    assert c4.Cleaner(settings).bad_words.entries == ["репа.рф"]
+    assert urls.is_listed(
+        "http://репа.рф/", "domains", urls.read_list(tmp_path / "list", "domains", encoding)
+    )
+
+
+def test_an_encoding_without_a_list_is_not_taken_for_that_of_the_pages():
+    with pytest.raises(InputError, match="--encoding is for --badwords"):
+        c4.Settings(encoding="cp1251")
+
+
 @pytest.mark.parametrize(
     ("data", "words"),
     [
         (b"\n \n", "is empty"),
         ("turnip".encode("utf-16-le"), "not UTF-8"),
-        (None, "No such file"),
+        (None, "no such file"),
+        ("turnip".encode("utf-16"), "line 1: not UTF-8.*--encoding"),
+        ("turnip\nрепа".encode("cp1251"), "line 2: not UTF-8.*--encoding"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\n", "git lfs pull"),
         (b"\n<!DOCTYPE html>\n<td>turnip</td>", "like a web page"),
         (b'["turnip", "rotten egg"]', "or JSON"),
     ],

@@ -69,6 +69,18 @@ def test_ctrl_c_in_a_single_process_shows_no_traceback(wet, tmp_path, capsys, ca
     assert (capsys.readouterr().err, "Traceback" in caplog.text) == ("Interrupted.\n", False)
 
 
+def test_a_terminal_gets_a_bar_and_a_list_counts_however_it_is_saved(wet, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    command = ["c4", wet, "--output", str(tmp_path / "out"), *QUICK, "--domains", str(tmp_path / "list")]
+    (tmp_path / "list").write_text("a.com\n", "utf-16")
+    assert main([*command, "--encoding", "utf-16"]) == 0
+    err = capsys.readouterr().err
+    assert "100%" in err and "pages are clean" not in err
+    (tmp_path / "list").write_text("a.com\n", "utf-8")
+    assert main(command) == 0
+    assert "already holds" in capsys.readouterr().err
+
+
 def test_without_beam_it_says_what_to_install(wet, tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "apache_beam", None)
     assert main(["c4", wet, "--output", str(tmp_path / "out"), *QUICK]) == 2
