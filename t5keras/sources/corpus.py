@@ -15,10 +15,10 @@ from t5keras.sources.corpus_paths import Patterns, find_files
 from t5keras.sources.corpus_reader import CorpusReader
 
 DEFAULT_VALIDATION_FRACTION = 0.01
+FLAGS = ("--encoding (data.encoding)", "--text-column (data.text_column)")
 
 _BLOCKS_A_CALL = 8  # A call of Python waits for the interpreter, so each does a good deal of work.
 _OPEN_FILES = 16
-_FLAGS = ("--encoding (data.encoding)", "--text-column (data.text_column)")
 
 _as_written = tf.autograph.experimental.do_not_convert
 
@@ -49,7 +49,7 @@ class Corpus(seqio.DataSource):
         fraction = DEFAULT_VALIDATION_FRACTION if validation_fraction is None else validation_fraction
         if isinstance(fraction, bool) or not isinstance(fraction, numbers.Real) or not 0 <= fraction < 1:
             raise InputError(f"validation_fraction must be at least 0 and below 1, not {fraction!r}.")
-        self._form: CorpusFormat = CorpusFormat(encoding, text_column, *_FLAGS)
+        self._form: CorpusFormat = CorpusFormat(encoding, text_column, *FLAGS)
         train, validation = find_files(patterns)
         if validation and validation_fraction:
             raise InputError(

@@ -88,7 +88,7 @@ def _opened(study: Study, output: str, imports: list[str]) -> Iterator[tuple[Age
             return
         undo.enter_context(warnings.catch_warnings())  # The table tells of the lengths, once.
         warnings.filterwarnings("ignore", ".*(and lost the rest|reached the limit)", DataWarning)
-        texts = [experiment.data.text for experiment in experiments if experiment.data.text]
+        texts = [experiment.data for experiment in experiments if experiment.data.text]
         data = StandIns(study, study.tiny, texts, output, undo)
         agenda = Agenda(study, data)
         yield agenda, data.notes()

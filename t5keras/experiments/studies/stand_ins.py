@@ -6,14 +6,16 @@ import functools
 import itertools
 import os
 import sys
+import zlib
 from typing import Any
 
 import seqio
 
 from t5keras import registry, sources
 from t5keras.data import sentence_sample
+from t5keras.data.files.corpora import CorpusFormat
 from t5keras.errors import InputError
-from t5keras.experiments.schema import Experiment
+from t5keras.experiments.schema import Data, Experiment
 from t5keras.experiments.studies.chains import DATA_DIR
 from t5keras.experiments.studies.fingerprints import fingerprint
 from t5keras.experiments.studies.inventory import (
@@ -30,6 +32,7 @@ from t5keras.registry import steps
 from t5keras.registry.lookup import find
 from t5keras.registry.rates import Rate
 from t5keras.registry.reading import splits_of
+from t5keras.sources.corpus import FLAGS
 from t5keras.text.tokenizer_files import MODEL_FILE
 from t5keras.text.vocabulary_training import train_vocabulary
 
@@ -47,11 +50,13 @@ class StandIns(Inventory):
     """
 
     def __init__(
-        self, study: Study, tiny: Tiny, texts: list[Any], output: str, undo: contextlib.ExitStack
+        self, study: Study, tiny: Tiny, texts: list[Data], output: str, undo: contextlib.ExitStack
     ) -> None:
         super().__init__()
         self._tiny, self._output, self._undo = tiny, output, undo
-        self._text = _local_text(tiny, texts, study.data_dir)
+        self._text = _local_text(tiny, [data.text for data in texts], study.data_dir)
+        own = next((data for data in texts if data.text == self._text), None)
+        self._format = {key: getattr(own, key, None) for key in ("encoding", "text_column")}
         self._replaced: list[str] = []
         self._skipped: set[str] = set()
         self._missing: set[str] = set()
@@ -79,7 +84,7 @@ class StandIns(Inventory):
             model = dataclasses.replace(model, preset=None, vocabulary=self._vocabulary)
         if data.text and not _is_there(data.text):
             self._replaced += listed(data.text)
-            data = dataclasses.replace(data, text=self._text)
+            data = dataclasses.replace(data, text=self._text, **self._format)
         if data.task:
             kept = [name for name in listed(data.task) if self._trains(find(name))]
             if not kept:
@@ -134,7 +139,7 @@ class StandIns(Inventory):
             on_text, on_tokens = steps.divide(task)
             objective = [step for step in on_tokens if not steps.only_tokenize([step])]
             self._undo.callback(_restore, seqio.TaskRegistry, task)
-            source = sources.Corpus(self._text)
+            source = sources.Corpus(self._text, **self._format)
             registry.add_task(task.name, source=source, preprocessors=on_text, token_preprocessors=objective)
             self._replaced.append(f"the C4 of {task.name}")
             return True
@@ -168,12 +173,15 @@ class StandIns(Inventory):
         before = itertools.accumulate(map(storage.size, paths), initial=0)
         paths = [path for path, total in zip(paths, before, strict=False) if total < _MOST_BYTES_TO_SAMPLE]
         folder = os.path.join(self._output, FOLDER, f"{size}-{fingerprint(paths)[:16]}")
+        if any(self._format.values()):
+            folder += f"-{zlib.crc32(repr(self._format).encode()):08x}"
         if not storage.is_file(os.path.join(folder, MODEL_FILE)):
             print(f"Training a vocabulary of {size:,} pieces.", file=sys.stderr)
             corpora = [
                 sentence_sample.Corpus(path, storage.size(path)) for path in paths if storage.size(path)
             ]
-            sample = sentence_sample.draw_sample(corpora, _SAMPLE_CHARACTERS)
+            form = CorpusFormat(self._format["encoding"], self._format["text_column"], *FLAGS)
+            sample = sentence_sample.draw_sample(corpora, _SAMPLE_CHARACTERS, form=form)
             try:
                 passages = (passage for part in sample for passage in part.passages)
                 model = train_vocabulary(passages, size, byte_fallback=True)  # Any label can be spelled.

@@ -221,6 +221,16 @@ def test_a_miniature_says_what_stands_in_and_what_is_left_out(go, trainer, data_
     assert table.notes[-1].endswith("nothing sets them apart here: C4; Wikipedia.")
 
 
+def test_a_corpus_that_stands_in_brings_its_encoding_and_column(go, trainer, data_dir, tmp_path):
+    text = "".join(path.read_text() for path in (data_dir / "prose").iterdir())
+    (tmp_path / "a.tsv").write_text(f"story\n{text}", "utf-16")
+    own = {"text": tmp_path / "a.tsv", "encoding": "utf-16", "text_column": "story"}
+    sets = [f"baseline.pretrain.data.{key}={value}" for key, value in own.items()]
+    go("corpora", *SMALL, *sets, tiny=True, variants=["C4", "Wikipedia"], seeds=[0])
+    read = {(run.data.text, run.data.encoding, run.data.text_column) for run in trainer.runs if run.data.text}
+    assert read == {tuple(map(str, own.values()))}
+
+
 def test_a_miniature_shrinks_mixtures_and_then_puts_them_back(go, trainer):
     whole = member_names("all_proportional_k16"), registry.leaf_tasks("c4_v220_iid_denoising")
     go("mixing", *SMALL, tiny=True, variants=["Proportional, K = 2^16"])
