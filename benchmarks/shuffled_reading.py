@@ -8,6 +8,7 @@ import pathlib
 import tempfile
 
 import psutil
+import tensorflow as tf
 
 import t5keras
 from t5keras import sources
@@ -29,7 +30,9 @@ def bytes_an_example(megabytes: int, examples: int) -> float:
         write_translations(pathlib.Path(folder), megabytes)
         t5keras.set_data_dir(folder)
         dataset = sources.wmt(None, "fr", validation="dev", test="test").get_dataset("train", seed=0)
-        batches, process = iter(dataset.batch(examples)), psutil.Process()
+        options = tf.data.Options()  # Reading ahead would move a few blocks in or out of the count.
+        options.experimental_optimization.apply_default_optimizations = False
+        batches, process = iter(dataset.batch(examples).with_options(options)), psutil.Process()
         next(batches)
         before = process.io_counters().read_chars
         count = len(next(batches)["en"])
