@@ -15,7 +15,7 @@ PIECE = 1 << 20  # The most characters that are decoded at once.
 
 # A decoder reads ahead, so its own error would not tell the line. It leaves this mark, which is no character.
 _UNDECODABLE = "\udfff"
-codecs.register_error("t5keras.mark", lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("t5keras.mark", lambda error: (_UNDECODABLE, error.end))
 
 
 def read_lines(

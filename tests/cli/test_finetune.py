@@ -149,3 +149,16 @@ def test_a_folder_of_other_things_is_refused_even_with_overwrite(finetune, no_mo
     assert status == 2
     assert f"such as {name}, and no T5 model" in err
     assert contents(tmp_path / "out") == {name: b'{"port": 80}'}
+
+
+def test_a_run_goes_on_with_other_flags_that_read_the_same_examples(finetune, tmp_path):
+    rows = '{"input": "café", "target": ["drink", "place"], "note": "x"}\n'
+    (tmp_path / "a.jsonl").write_text(rows, "utf-8")
+    files = ["--train", "a.jsonl", "--validation", "a.jsonl", "--steps", "1"]
+    assert finetune(*files)[0] == 0
+    (tmp_path / "a.jsonl").write_text(rows, "cp1252")
+    status, _, err = finetune(*files, "--encoding", "cp1252", "--input-column", "input")
+    assert status == 0, err
+    status, _, err = finetune(*files, "--encoding", "cp1251")
+    assert status == 2
+    assert "other examples" in err
