@@ -80,6 +80,9 @@ def write_submission(folder: storage.Path, results: Mapping[str, Result]) -> lis
         form, examples = FORMS[name], results[name].examples
         text = "".join(f"{line}\n" for line in _lines(form, examples, _labels(form, examples)))
         OutputFolder(folder, _SUBMISSION, "--submission").write(form.file, text.encode())
+    for path in paths:  # Version 0.1 wrote through a hidden file beside each, which a kill left behind.
+        for leftover in storage.unfinished_replacements(path):
+            storage.remove(leftover)
     return paths
 
 

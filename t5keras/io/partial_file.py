@@ -12,8 +12,7 @@ import itertools
 import json
 import os
 import re
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, Protocol
 
 from t5keras.errors import InputError
@@ -115,7 +114,7 @@ class _File:
 
 
 @contextlib.contextmanager
-def _on_disk(path: str) -> Iterator[_File]:
+def _on_disk(path: str) -> Iterator[PartialFile]:
     """The lock is on the file itself, so that nothing else stays after a kill. filelock would empty it."""
     if os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path)):
         raise FileExistsError(path)
@@ -150,8 +149,8 @@ def _is_at(file: BinaryIO, path: str) -> bool:
 class _Objects:
     """A bucket cannot append, so there the partial file is a folder with an object for each chunk."""
 
-    def __init__(self, folder: str, lost: threading.Event) -> None:
-        self._folder, self._lost, self._count = folder, lost, 0
+    def __init__(self, folder: str, is_held: Callable[[], bool]) -> None:
+        self._folder, self._is_held, self._count = folder, is_held, 0
         self._names = set(filter(_PART.fullmatch, storage.list_folder(folder)))
         for name in sorted(self._names)[:1]:
             if not storage.read_bytes(f"{folder}/{name}").startswith(_MARK):
@@ -188,16 +187,16 @@ class _Objects:
             self._names.remove(name)
 
     def _check_lock(self) -> None:
-        if self._lost.is_set():
+        if not self._is_held():
             raise OSError(f"This command lost its lock on {self._folder}, and another has taken over.")
 
 
 @contextlib.contextmanager
-def _in_bucket(folder: str) -> Iterator[_Objects]:
+def _in_bucket(folder: str) -> Iterator[PartialFile]:
     if storage.is_file(folder):
         raise FileExistsError(folder)
-    with locks.lock(folder) as lost:
-        yield _Objects(folder, lost)
+    with locks.lock(folder) as is_held:
+        yield _Objects(folder, is_held)
 
 
 def _name(index: int) -> str:

@@ -23,6 +23,13 @@ def test_glue_files_are_tables_in_the_order_of_the_index(tmp_path):
     assert len(missing_tasks(tmp_path)) == 11 - 2
 
 
+def test_a_folder_of_the_first_release_takes_more_tasks_and_loses_its_leftovers(tmp_path):
+    (tmp_path / "RTE.tsv").write_text("index\tprediction\n0\tentailment\n")
+    (tmp_path / ".CoLA.tsv.0123abcd.partial").write_text("index")
+    write(tmp_path, "glue_cola_v002", [1])
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".t5keras", "CoLA.tsv", "RTE.tsv"]
+
+
 def test_invalid_outputs_become_valid_ones_with_a_warning(tmp_path):
     with pytest.warns(DataWarning, match="RTE.tsv: 1 of 2 outputs are no label"):
         assert write(tmp_path, "glue_rte_v002", [-1, 1])[1:] == ["0\tentailment", "1\tnot_entailment"]

@@ -73,12 +73,23 @@ with OutputFile(sys.argv[1], "--output").open(resumable=True) as output:
 
 def test_a_url_has_one_writer_at_a_time(monkeypatch):
     monkeypatch.setattr(locks, "RENEW_SECONDS", 0.02)
+    monkeypatch.setattr(locks, "WAIT_SECONDS", 0)
     with (
         OutputFile("memory://one-writer/a.txt", "--output").open(),
         pytest.raises(InputError, match="Another"),
     ):
         job("memory://one-writer/a.txt")
     assert storage.list_files("memory://one-writer") == ["a.txt"]
+
+
+def test_a_command_that_lost_its_lock_writes_nothing_more():
+    with (
+        pytest.raises(OSError, match="lost its lock"),
+        OutputFile("ram://lost/a.txt", "--output").open() as output,
+    ):
+        storage.remove("ram://lost/a.txt.partial")
+        output.add(Chunk([{"text": "late"}]))
+    assert not storage.exists("ram://lost")
 
 
 def test_a_private_file_stays_private_and_so_is_its_partial_file(tmp_path):
