@@ -97,7 +97,7 @@ class OutputFolder:
         self._check_writable()
         key = _identity(self.path), threading.get_ident()
         with contextlib.ExitStack() as stack:
-            stack.callback(self._tidy, not storage.exists(self.path))
+            stack.callback(self._tidy, _missing_folders(self.path))
             if _lock_over(key[0]) is None:
                 try:
                     is_held = stack.enter_context(locks.lock(self._private, self._patience))
@@ -216,7 +216,7 @@ class OutputFolder:
                 storage.remove(path)
         for inner in sorted({inner for name in names for inner in _folders_above(name)}, reverse=True):
             if not self._leads_outside(inner):
-                _remove_if_empty(os.path.join(self.path, inner))
+                remove_if_empty(os.path.join(self.path, inner))
 
     def _read_list(self) -> dict[str, Any]:
         if not self.has_list:
@@ -258,11 +258,8 @@ class OutputFolder:
             raise self._refusal(name, "lies beyond a link")
 
     def _check_writable(self) -> None:
-        nearest = self.path
-        if not storage.is_remote(nearest):
-            nearest = os.path.abspath(nearest)
-            while not os.path.lexists(nearest):
-                nearest = os.path.dirname(nearest)
+        missing = _missing_folders(self.path)
+        nearest = os.path.dirname(missing[-1]) if missing else self.path
         fault = None
         if _exists(nearest) and not storage.is_folder(nearest):
             fault = f"{nearest} is not a folder"
@@ -281,11 +278,10 @@ class OutputFolder:
         if not storage.is_remote(self.path) and storage.list_files(self._private) == ["lock"]:
             _discard(os.path.join(self._private, "lock"))
 
-    def _tidy(self, is_new: bool) -> None:
+    def _tidy(self, new_folders: list[str]) -> None:
         """A command that wrote nothing leaves nothing. An outer lock's folder is not empty, and so stays."""
-        _remove_if_empty(self._private)
-        if is_new:
-            _remove_if_empty(self.path)
+        for folder in (self._private, *new_folders):
+            remove_if_empty(folder)
 
 
 def _identity(path: storage.Path) -> str:
@@ -299,6 +295,13 @@ def _lock_over(path: str) -> Callable[[], bool] | None:
         if thread == threading.get_ident() and f"{path}/".startswith(f"{folder}/"):
             return is_held
     return None
+
+
+def _missing_folders(path: str) -> list[str]:
+    """Returns the folders that have to be made for `path`, the innermost first. A bucket needs none."""
+    if storage.is_remote(path) or os.path.lexists(path := os.path.abspath(path)):
+        return []
+    return [path, *_missing_folders(os.path.dirname(path))]
 
 
 def _exists(path: str) -> bool:
@@ -326,7 +329,7 @@ def _discard(path: str) -> None:
         storage.remove(path)
 
 
-def _remove_if_empty(folder: str) -> None:
+def remove_if_empty(folder: str) -> None:
     if not storage.is_remote(folder):
         with contextlib.suppress(OSError):
             os.rmdir(folder)
