@@ -5,7 +5,8 @@ import argparse
 import t5keras
 from t5keras.cli.file_options import chosen_template
 from t5keras.errors import InputError
-from t5keras.export import formats, output_folder
+from t5keras.export import formats
+from t5keras.export.folder import ExportFolder
 from t5keras.settings import Decoding
 
 _DECODING = ("max_length", "num_beams", "length_penalty")
@@ -33,8 +34,7 @@ def run(args: argparse.Namespace) -> None:
     template = chosen_template(args)
     # Loading takes seconds, so what can be refused without the model is refused first.
     Decoding(**options)
-    formats.choose(args.format, args.quantize)
-    output_folder.checked(args.output)
+    ExportFolder(args.output, formats.choose(args.format, args.quantize), "--output")
     if len(args.model) > 1:
         raise InputError("An export holds one model, not an ensemble. Give --model once.")
 

@@ -8,7 +8,8 @@ from typing import Any
 from t5keras import __version__
 from t5keras.backend import needs_tensorflow
 from t5keras.errors import InputError
-from t5keras.export import formats, output_folder
+from t5keras.export import formats
+from t5keras.export.folder import ExportFolder, describe
 from t5keras.io import storage
 from t5keras.models.backbone import Backbone
 from t5keras.settings import Decoding, Settings
@@ -35,19 +36,19 @@ def export_model(
             "An export reads and writes text, and this model has no tokenizer. Pass one when you make it."
         )
     settings = dataclasses.replace(settings, decoding=_decoding(settings.decoding, options))
-    folder, module = output_folder.checked(path), chosen.module()
+    folder, module = ExportFolder(path or "", chosen), chosen.module()
     description = {
         "format": chosen.name,
         "quantize": quantize,
         "t5keras_version": __version__,
         "settings": settings.to_dict(),
     }
-    with output_folder.replacing(folder) as draft:
+    with folder.replacing() as draft:
         module.write(backbone, tokenizer, settings, draft, quantize)
-        output_folder.describe(draft, description)
+        describe(draft, description)
         module.check(backbone, tokenizer, settings, draft, quantize)
     if verbose:
-        print(f"Wrote {folder}, and checked it against the model.", file=sys.stderr)
+        print(f"Wrote {folder.path}, and checked it against the model.", file=sys.stderr)
 
 
 def _decoding(defaults: Decoding, options: Mapping[str, Any]) -> Decoding:

@@ -4,6 +4,7 @@ import importlib
 from typing import Any, NamedTuple
 
 from t5keras.errors import InputError, suggest
+from t5keras.manifest import EXPORT_FILE
 
 
 class Format(NamedTuple):
@@ -14,13 +15,17 @@ class Format(NamedTuple):
     """
 
     name: str
+    marker: str  # The file that its readers look for, which is put in place last.
     quantizations: tuple[str, ...] = ()
 
     def module(self) -> Any:
         return importlib.import_module(f"t5keras.export.{self.name}")
 
 
-FORMATS = {each.name: each for each in (Format("saved_model"), Format("litert", ("int8",)))}
+FORMATS = {
+    each.name: each
+    for each in (Format("saved_model", "saved_model.pb"), Format("litert", EXPORT_FILE, ("int8",)))
+}
 _KERAS_NAMES = {"tf_saved_model": "saved_model"}
 
 

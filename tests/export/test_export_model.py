@@ -1,14 +1,19 @@
 """What the formats share, around a stand-in format that writes a few small files."""
 
+import glob
+import itertools
 import json
 import os
+import resource
 
 import pytest
+import tensorflow as tf
 
 from t5keras import Ensemble, InputError
 from t5keras.export import formats
 from t5keras.io import storage
 from tests import tiny
+from tests.kills import expire_leases, plant, stopped_at, visible
 
 DESCRIPTION = "t5keras_export.json"
 
@@ -48,7 +53,7 @@ def folder(request, tmp_path):
 
 
 def contents(folder):
-    paths = {name: f"{folder}/{name}" for name in storage.list_folder(folder)}
+    paths = {name: f"{folder}/{name}" for name in storage.list_folder(folder) if name != ".t5keras"}
     return {
         name: contents(path) if storage.is_folder(path) else storage.read_bytes(path)
         for name, path in paths.items()
@@ -86,29 +91,74 @@ def test_a_failed_check_leaves_the_earlier_export_whole(model, stand_in, folder,
 def test_a_failed_first_export_leaves_nothing(model, stand_in, tmp_path):
     stand_in.fault = formats.ExportError
     with pytest.raises(formats.ExportError):
-        model.export(tmp_path / "1")
+        model.export(tmp_path / "served/1")
     assert os.listdir(tmp_path) == []
 
 
-@pytest.mark.parametrize("moves", range(1, 7))
-def test_an_interruption_after_any_move_brings_the_earlier_export_back(
-    model, stand_in, folder, monkeypatch, moves
+@pytest.mark.parametrize("earlier", ["none", "first release"])
+def test_wherever_an_export_is_killed_a_graph_means_a_whole_one_and_the_next_succeeds(
+    model, stand_in, folder, monkeypatch, earlier
 ):
+    expire_leases(monkeypatch)
+    stand_in.files = new = {"saved_model.pb": b"new", "variables/data": b"new"}
+    old = {"saved_model.pb": b"old", "variables/old": b"old"}
+    theirs = {} if earlier == "none" else {"variables/notes": b"mine", "assets.extra/warmup": b"mine"}
+    for step in itertools.count():
+        path = f"{folder}-{step}/1"
+        if theirs:
+            plant(path, {**old, **theirs, DESCRIPTION: json.dumps({"files": list(old)}).encode()})
+        with stopped_at(step) as stops:
+            model.export(path, verbose=False)
+        found = visible(path)
+        assert theirs.items() <= found.items()
+        if "saved_model.pb" in found:
+            assert found.pop(DESCRIPTION) and found in ({**old, **theirs}, {**new, **theirs})
+        else:
+            assert theirs or storage.is_remote(path) or not os.path.exists(path)
+        if not stops:
+            break
+        model.export(path, verbose=False)
+        found = visible(path)
+        assert found.pop(DESCRIPTION) and found == {**new, **theirs}
+        assert {name.split("/")[0] for name in storage.list_files(f"{folder}-{step}")} == {"1"}
+        storage.remove(f"{folder}-{step}")
+    assert step > 10
+
+
+def save_with_tensorflow(folder):
+    module = tf.Module()
+    module.weights = tf.Variable(tf.zeros(1 << 19))
+    tf.saved_model.save(module, folder)
+
+
+@pytest.mark.parametrize("write", [save_with_tensorflow, lambda draft: plant(draft, {"a": bytes(1 << 21)})])
+def test_a_disk_without_space_is_named_and_keeps_the_earlier_export(model, stand_in, tmp_path, write):
+    model.export(tmp_path)
+    before, limits = contents(str(tmp_path)), resource.getrlimit(resource.RLIMIT_FSIZE)
+    stand_in.write = lambda backbone, tokenizer, settings, draft, quantize: write(draft)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large") as caught:
+            model.export(tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (caught.value.filename, contents(str(tmp_path))) == (str(tmp_path), before)
+
+
+def test_a_file_of_the_users_is_not_replaced_by_another_format(model, stand_in, folder):
     model.export(folder)
-    before, stand_in.files = contents(folder), {"graph": b"new", "new/weights": b"new"}
-    rename, done = storage.rename, []
-
-    def interrupted(source, target):
-        rename(source, target)
-        if not source.endswith(".partial"):  # That is how a single file is written.
-            done.append(source)
-            if len(done) == moves:
-                raise KeyboardInterrupt
-
-    monkeypatch.setattr(storage, "rename", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        model.export(folder)
+    plant(folder, {"spiece.model": b"mine"})
+    before, stand_in.files = contents(folder), {"spiece.model": b"new"}
+    with pytest.raises(InputError, match=r"spiece\.model is not ours"):
+        model.export(folder, "litert")
     assert contents(folder) == before
+
+
+def test_a_folder_with_a_preset_is_refused_even_if_it_has_an_export_too(model, tmp_path):
+    model.export(tmp_path)
+    plant(tmp_path, {"config.json": b"{}"})
+    with pytest.raises(InputError, match=r"holds a model \(config\.json\)"):
+        model.export(tmp_path)
 
 
 def test_a_folder_that_is_no_export_is_never_overwritten(model, folder):
@@ -116,7 +166,7 @@ def test_a_folder_that_is_no_export_is_never_overwritten(model, folder):
     storage.write_bytes(f"{folder}/saved_model.pb", b"theirs")
     with pytest.raises(InputError, match=r"holds saved_model\.pb and is not an export"):
         model.export(folder)
-    with pytest.raises(InputError, match="is a file"):
+    with pytest.raises(InputError, match="is not a folder"):
         model.export(f"{folder}/saved_model.pb")
     assert contents(folder) == {"saved_model.pb": b"theirs"}
 
@@ -126,7 +176,7 @@ def test_the_working_directory_will_do_despite_what_a_killed_export_left(model, 
     (tmp_path / ".export.partial/half").touch()
     monkeypatch.chdir(tmp_path)
     model.export(".")
-    assert sorted(os.listdir()) == ["graph", "old", DESCRIPTION]
+    assert sorted(glob.glob("*")) == ["graph", "old", DESCRIPTION]
 
 
 def test_decoding_defaults_to_the_models_and_never_samples(stand_in, tmp_path):
@@ -149,7 +199,7 @@ def test_decoding_defaults_to_the_models_and_never_samples(stand_in, tmp_path):
         ({"format": "litert", "quantize": "int4"}, "must be int8"),
         ({"temperature": 0.7}, "does not sample"),
         ({"num_beam": 2}, "Did you mean 'num_beams'"),
-        ({"path": None}, "needs the path of a folder"),
+        ({"path": None}, "not a folder"),
     ],
 )
 def test_wrong_arguments_are_refused_before_anything_is_written(model, tmp_path, arguments, message):
