@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from t5keras.experiments.imports import allowed_imports
-    from t5keras.experiments.studies import output_folder
+    from t5keras.experiments.studies import study_folder
     from t5keras.experiments.studies.chains import listed_imports
     from t5keras.experiments.studies.cost import describe
     from t5keras.experiments.studies.files import absolute, load_study
@@ -47,10 +47,10 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("Give --output, a folder for the stages and the tables. --dry-run needs none.")
     imports = allowed_imports(args.name, listed_imports(study), args.imports, args.allow_imports)
     study = dataclasses.replace(study, imports=imports)
-    output_folder.check_output(absolute(args.output), study)
+    study_folder.check_output(absolute(args.output), study)
 
     # Only now, so that bad input fails without the wait.
     from t5keras.experiments.studies.run import run_study
 
     print(run_study(study, args.output, allow_imports=True).markdown(), end="")
-    print(f"Saved the tables as {output_folder.table_path(args.output, study, '.*')}", file=sys.stderr)
+    print(f"Saved the tables as {study_folder.table_path(args.output, study, '.*')}", file=sys.stderr)

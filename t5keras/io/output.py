@@ -40,7 +40,12 @@ _JSON_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 @contextlib.contextmanager
 def open_output(
-    path: storage.Path, columns: Sequence[str] = (), *, plain: Sequence[str] = (), suffix: str | None = None
+    path: storage.Path,
+    columns: Sequence[str] = (),
+    *,
+    plain: Sequence[str] = (),
+    suffix: str | None = None,
+    shown_as: str | None = None,
 ) -> Iterator[Write]:
     """Gives a function that writes one row. The file appears whole when the block ends, or not at all.
 
@@ -50,13 +55,14 @@ def open_output(
         columns: The header of a CSV or TSV that gets no row. Otherwise the first row's keys are.
         plain: The keys whose values make up a line of plain text, between tabs.
         suffix: The format, in place of the path's extension.
+        shown_as: The name for warnings, if the file is going to be moved.
     """
     name = os.fspath(path)
     check_output(name, suffix)
     suffix = suffix or extension(name)
     with _standard_output() if name == "-" else _text_file(name) as file:
         if suffix in (".csv", ".tsv"):
-            yield from _delimited(name, file, suffix, columns)
+            yield from _delimited(shown_as or name, file, suffix, columns)
         elif suffix == ".json":
             yield from _json_array(file)
         elif suffix in (".jsonl", ".ndjson"):

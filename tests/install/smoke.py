@@ -222,12 +222,11 @@ def check_xlsx():
 
 
 def check_plot():
-    from t5keras.experiments.studies.plot import write_plot
+    from t5keras.experiments.studies.plot import render
     from t5keras.experiments.studies.table import Cell, Row, Table
 
     row = Row({"task": Cell({0: 50.0, 1: 60.0}, 2, paper=70.0)}, parameters=1, flops=1)
-    write_plot(Table("Study", False, {"variant": row}, []), "plot.png")
-    assert pathlib.Path("plot.png").read_bytes().startswith(b"\x89PNG")
+    assert render(Table("Study", False, {"variant": row}, [])).startswith(b"\x89PNG")
 
 
 CHECKS = {name.removeprefix("check_"): check for name, check in globals().items() if "check_" in name}

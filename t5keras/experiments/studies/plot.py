@@ -1,11 +1,11 @@
 """Draws a study's table: a panel for each task, a line for each variant."""
 
+import io
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from t5keras.experiments.studies.table import Cell, Table
-from t5keras.io import storage
 
 _PANELS_ACROSS = 4
 _OURS, _PAPER = "#1f5fa8", "#c2571a"
@@ -34,9 +34,10 @@ def draw(table: Table) -> Figure:
     return figure
 
 
-def write_plot(table: Table, path: str) -> None:
-    with storage.replace_file(path) as file:
-        draw(table).savefig(file, format="png")
+def render(table: Table) -> bytes:
+    """Returns the plot as a PNG."""
+    draw(table).savefig(file := io.BytesIO(), format="png")
+    return file.getvalue()
 
 
 def _draw_cell(panel: Any, place: int, cell: Cell, with_paper: bool) -> None:

@@ -20,14 +20,14 @@ from t5keras.experiments.machine import check_machine
 from t5keras.experiments.model_folder import check_model_folder
 from t5keras.experiments.plan import make_plan
 from t5keras.experiments.schema import Experiment
-from t5keras.experiments.studies import output_folder
+from t5keras.experiments.studies import study_folder
 from t5keras.experiments.studies.chains import experiments_of, listed_imports
 from t5keras.experiments.studies.files import absolute
 from t5keras.experiments.studies.inventory import Inventory
-from t5keras.experiments.studies.output_folder import Scores
 from t5keras.experiments.studies.schema import Study
 from t5keras.experiments.studies.stages import Agenda, Stage
 from t5keras.experiments.studies.stand_ins import StandIns
+from t5keras.experiments.studies.study_folder import Scores
 from t5keras.experiments.studies.table import Table, make_table, write_csv
 from t5keras.experiments.train import train
 from t5keras.io import storage
@@ -49,17 +49,16 @@ def run_study(study: Study, output: storage.Path, *, allow_imports: bool = False
     """
     imports = allowed_imports(study.name, listed_imports(study), allows_listed=allow_imports)
     output = absolute(os.fspath(output))
-    output_folder.check_output(output, study)
+    study_folder.check_output(output, study)
     plots = importlib.util.find_spec("matplotlib") is not None
     if not plots:
         _say("There will be no plot. For one, `pip install matplotlib` and run the same command again.")
     with _opened(study, output, imports) as (agenda, notes):
         for note in notes:
             _say(note)
-        results = {stage: output_folder.read_result(output, stage) for stage in agenda.stages}
+        results = {stage: study_folder.read_result(output, stage) for stage in agenda.stages}
         pending = _pending(agenda, results)
         _check_machine(pending, study)
-        output_folder.claim(output, study)
         _say(f"{len(pending)} of {len(results)} stages are left to run.")
         for number, stage in enumerate(pending, 1):
             _say(f"Stage {number} of {len(pending)}: {stage.kind} for {stage.label}")
@@ -68,9 +67,11 @@ def run_study(study: Study, output: storage.Path, *, allow_imports: bool = False
     table = make_table(agenda, results, notes)
     _write(table, study, output)
     if plots:
-        from t5keras.experiments.studies.plot import write_plot
+        from t5keras.experiments.studies.plot import render
 
-        write_plot(table, output_folder.table_path(output, study, ".png"))
+        image = render(table)
+        with study_folder.writing_tables(output) as staging:
+            storage.write_bytes(study_folder.table_path(staging, study, ".png"), image)
     return table
 
 
@@ -150,10 +151,10 @@ def _train(stage: Stage, output: str) -> Scores:
         raise InputError(f"{cause} Undo that change, or delete the folder to start the stage anew.") from None
     outcome = train(plan, folder)
     scores = {
-        task: output_folder.read_metrics(os.path.join(_best(stage, output, task), best.RECORD_FILE))
+        task: study_folder.read_metrics(os.path.join(_best(stage, output, task), best.RECORD_FILE))
         for task in stage.experiment.evaluation.tasks or ()
     }
-    output_folder.write_result(output, stage, scores)
+    study_folder.write_result(output, stage, scores)
     if outcome.signal:  # It came during the last step, which a run finishes.
         _say("Stopped. Run the same command to go on.")
         raise SystemExit(128 + outcome.signal)
@@ -166,7 +167,7 @@ def _score_ensemble(stage: Stage, output: str) -> Scores:
     for task in options.tasks or ():
         model = Ensemble.from_presets([_best(member, output, task) for member in stage.after])
         scores[task] = evaluate_task(model, task, options.split, options.limit, seed=0)[task].metrics
-    output_folder.write_result(output, stage, scores)
+    study_folder.write_result(output, stage, scores)
     return scores
 
 
@@ -181,8 +182,9 @@ def _best(stage: Stage, output: str, task: str) -> str:
 
 
 def _write(table: Table, study: Study, output: str) -> None:
-    storage.write_bytes(output_folder.table_path(output, study, ".md"), table.markdown().encode())
-    write_csv(table, output_folder.table_path(output, study, ".csv"))
+    with study_folder.writing_tables(output) as staging:
+        storage.write_bytes(study_folder.table_path(staging, study, ".md"), table.markdown().encode())
+        write_csv(table, study_folder.table_path(staging, study, ".csv"))
 
 
 def _say(message: str) -> None:

@@ -1,15 +1,16 @@
 """A study's results: the mean and the spread over seeds, beside the paper's figures."""
 
 import dataclasses
+import os
 import re
 import statistics
 from collections.abc import Mapping, Sequence
 
 from t5keras.errors import InputError, suggest
 from t5keras.experiments.studies.cost import cost
-from t5keras.experiments.studies.output_folder import Scores
 from t5keras.experiments.studies.schema import Tiny
 from t5keras.experiments.studies.stages import Agenda, Stage
+from t5keras.experiments.studies.study_folder import Scores
 from t5keras.io.output import open_output
 
 
@@ -100,7 +101,7 @@ def make_table(agenda: Agenda, results: Mapping[Stage, Scores | None], notes: Se
 
 def write_csv(table: Table, path: str) -> None:
     """Writes a line for each variant and task."""
-    with open_output(path) as write:
+    with open_output(path, shown_as=os.path.basename(path)) as write:
         for variant, row in table.rows.items():
             for task, cell in row.cells.items():
                 write(

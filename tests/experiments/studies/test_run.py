@@ -201,7 +201,7 @@ def test_a_study_of_c4_asks_for_the_data_folder(go):
 def test_a_file_of_the_users_is_not_replaced(go, study_file, tmp_path):
     go(study_file())
     (tmp_path / "out/other.md").write_text("notes")
-    with pytest.raises(InputError, match="would replace"):
+    with pytest.raises(InputError, match=r"other\.md is not ours"):
         go(study_file("other"))
     assert (tmp_path / "out/other.md").read_text() == "notes"
 

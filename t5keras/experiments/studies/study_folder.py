@@ -1,20 +1,23 @@
 """What a study keeps on disk, besides the model folders of its stages."""
 
+import contextlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from t5keras.errors import InputError
-from t5keras.experiments.model_folder import check_writable
 from t5keras.experiments.studies import stages
 from t5keras.experiments.studies.schema import Study
 from t5keras.io import storage
 from t5keras.io.json_files import read_json
+from t5keras.io.output_folder import Kind, OutputFolder
 
 FORMAT_VERSION = 1
 MARKER, RESULT = "studies.json", "result.json"
 ENDINGS = (".md", ".csv", ".png")
+
+_PATIENCE = 600.0  # Seconds to wait for other machines, which lock the folder only to write their tables.
 
 Scores = dict[str, dict[str, float]]  # Each task's metrics.
 
@@ -25,20 +28,18 @@ def table_path(output: str, study: Study, ending: str) -> str:
 
 def check_output(output: str, study: Study) -> None:
     """Refuses a folder that cannot be written, or where a file that no study wrote would be replaced."""
-    if not storage.is_remote(output):
-        check_writable(output, "--output")
-    tables = [table_path(output, study, ending) for ending in ENDINGS]
-    ours = _tables(output)
-    for path in tables:
-        if storage.is_file(path) and os.path.basename(path) not in ours:
-            raise InputError(f"The study would replace {path}. Move it away, or give another --output.")
+    _tables(output)  # Refuses a `studies.json` that is another program's, or a later release's.
+    _folder(output).check([MARKER, *(os.path.basename(table_path(output, study, end)) for end in ENDINGS)])
 
 
-def claim(output: str, study: Study) -> None:
-    """Makes the folder, and notes which of its files a later run may replace."""
-    storage.make_folder(os.path.join(output, stages.FOLDER))
-    names = {*_tables(output), *(os.path.basename(table_path(output, study, end)) for end in ENDINGS)}
-    _write(os.path.join(output, MARKER), {"tables": sorted(names)})
+@contextlib.contextmanager
+def writing_tables(output: str) -> Iterator[str]:
+    """Yields a folder for tables and plots. Other machines wait meanwhile, so slow work belongs before it."""
+    folder = _folder(output)
+    with folder.replacing(keep_others=True) as staging:
+        yield staging
+        names = {*folder.files(), *storage.list_folder(staging)} - {MARKER}
+        _write(os.path.join(staging, MARKER), {"tables": sorted(names)})
 
 
 def read_result(output: str, stage: stages.Stage) -> Scores | None:
@@ -65,6 +66,15 @@ def write_result(output: str, stage: stages.Stage, scores: Scores) -> None:
     storage.make_folder(stage.folder(output))
     after = [os.path.basename(before.folder(output)) for before in stage.after]
     _write(os.path.join(stage.folder(output), RESULT), {"for": stage.label, "after": after, "scores": scores})
+
+
+def _folder(output: str) -> OutputFolder:
+    return OutputFolder(output, Kind("tables", _own_files), "--output", patience=_PATIENCE)
+
+
+def _own_files(output: str) -> list[str]:
+    """`studies.json` may also name a plot that was never drawn."""
+    return [name for name in (MARKER, *_tables(output)) if storage.is_file(os.path.join(output, name))]
 
 
 def _tables(output: str) -> list[str]:
