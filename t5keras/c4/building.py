@@ -11,9 +11,9 @@ from typing import Any
 
 from t5keras.c4 import urls
 from t5keras.c4.cleaner import Cleaner
+from t5keras.c4.corpus_folder import CorpusFolder
 from t5keras.c4.inputs import find_inputs
 from t5keras.c4.job import Job
-from t5keras.c4.output_folder import OutputFolder
 from t5keras.c4.progress import watching
 from t5keras.c4.report import Report, gather
 from t5keras.c4.settings import OPTIONAL_RULES, Settings
@@ -48,8 +48,10 @@ def build(
     """
     if importlib.util.find_spec("apache_beam") is None:
         raise InputError("Building a corpus needs Apache Beam. Install it with: pip install 't5keras[c4]'")
-    settings, folder = settings or Settings(), OutputFolder(output)
-    files = find_inputs(inputs, folder.path)
+    settings = settings or Settings()
+    files = find_inputs(inputs, CorpusFolder(output).path)
+    named_lists = filter(None, (settings.badwords, settings.domains, settings.urls))
+    folder = CorpusFolder(output, [*(file.path for file in files), *named_lists])
     lists = {
         rule: urls.read_list(getattr(settings, rule), rule, settings.encoding).tobytes()
         for rule in ("domains", "urls")

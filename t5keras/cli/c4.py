@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from t5keras import c4
+from t5keras.c4.corpus_folder import CorpusFolder
 from t5keras.c4.layout import REPORT
-from t5keras.c4.output_folder import OutputFolder
 from t5keras.c4.page import printable
 from t5keras.c4.report import table
 from t5keras.c4.settings import OPTIONAL_RULES, RULES, flag
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
         print(table(report))
         print(f"\n{args.output} has the shards and {REPORT}. To see what a rule removed, add --show RULE.")
     if shown:
-        _show(OutputFolder(args.output).read(REPORT)["samples"], shown)
+        _show(CorpusFolder(args.output).report()["samples"], shown)
 
 
 def _set_aside_beam_options(parser: argparse.ArgumentParser) -> None:

@@ -13,8 +13,9 @@ from t5keras.c4 import pipeline
 from t5keras.c4.cleaner import Cleaner
 from t5keras.c4.inputs import InputFile
 from t5keras.errors import DataWarning, InputError
-from t5keras.io import storage
+from t5keras.io import locks, storage
 from tests.c4.crawl import SPAN, contents, prose, read_pages, write_wet
+from tests.kills import plant
 
 SETTINGS = c4.Settings(skip=["bad_words"], validation_fraction=0.3)
 # Where a test is not about the rules.
@@ -274,16 +275,17 @@ def test_a_changed_file_or_word_list_is_not_mixed_with_the_work_on_the_old_one(c
     assert opened == files[:1]
 
 
-def test_a_folder_that_is_not_ours_to_write_is_left_alone(crawl, built, tmp_path):
+def test_a_folder_that_is_not_ours_to_write_is_left_alone(crawl, built, tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "WAIT_SECONDS", 0)
     (tmp_path / "train-a.jsonl.gz").write_text("mine")
-    with pytest.raises(InputError, match=r"holds train-a\.jsonl\.gz"):
+    with pytest.raises(InputError, match=r"train-a\.jsonl\.gz is not ours"):
         c4.build(crawl, tmp_path, SETTINGS, overwrite=True)
-    with pytest.raises(InputError, match="cannot be written to"):
+    with pytest.raises(InputError, match="is not a folder"):
         c4.build(crawl, tmp_path / "train-a.jsonl.gz", SETTINGS)
     assert os.listdir(tmp_path) == ["train-a.jsonl.gz"]
 
     folder = shutil.copytree(built, tmp_path / "out")
-    with filelock.FileLock(folder / ".t5keras-c4/lock"), pytest.raises(InputError, match="Another run"):
+    with filelock.FileLock(folder / ".t5keras/lock"), pytest.raises(InputError, match="Another run"):
         c4.build(crawl, folder, SETTINGS, overwrite=True)
     (folder / ".t5keras-c4/run.json").write_text('{"format_version": 2}')
     with pytest.raises(InputError, match="format version 2"):
@@ -291,6 +293,51 @@ def test_a_folder_that_is_not_ours_to_write_is_left_alone(crawl, built, tmp_path
     (folder / ".t5keras-c4/run.json").write_text('{"format_version": 1, "settings": []}')
     with pytest.raises(InputError, match=r"run\.json is damaged"):
         c4.build(crawl, folder, SETTINGS)
+
+
+def as_the_first_release_left_it(folder):
+    shutil.rmtree(folder / ".t5keras")
+    return folder
+
+
+def test_an_unfinished_build_of_the_first_release_resumes_and_spares_foreign_files(
+    crawl, built, tmp_path, opened
+):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match="No space"):
+        fill_the_disk(patch, pipeline, "write_shard", 2)
+        c4.build(crawl, tmp_path, SETTINGS)
+    plant(as_the_first_release_left_it(tmp_path), {"train-00009.jsonl.gz": b"It was killed as it published."})
+    work = [f".t5keras-c4/work/{name}" for name in ("notes", "cleaned/notes", "staged/notes.json")]
+    plant(tmp_path, dict.fromkeys(work, b"mine"))
+    opened.clear()
+    c4.build(crawl, tmp_path, SETTINGS)
+    assert (opened, contents(tmp_path)) == ([], contents(built))
+    assert storage.list_files(tmp_path / ".t5keras-c4") == ["run.json", *sorted(n[12:] for n in work)]
+
+
+@pytest.mark.parametrize("change", [as_the_first_release_left_it, lambda folder: folder])
+@pytest.mark.parametrize("name", ["train-00099.jsonl.gz", "validation-mine.jsonl.gz"])
+def test_a_shard_that_the_user_added_stops_an_overwrite(crawl, built, tmp_path, opened, change, name):
+    folder = change(shutil.copytree(built, tmp_path / "out"))
+    plant(folder, {name: b"mine"})
+    with pytest.raises(InputError, match=f"{name} is not ours"):
+        c4.build(crawl, folder, QUICK, overwrite=True)
+    assert (opened, contents(folder)) == ([], {**contents(built), name: b"mine"})
+
+
+def test_a_copy_without_hidden_files_is_replaced_only_when_told_to(crawl, built, tmp_path):
+    plant(tmp_path, contents(built))
+    with pytest.raises(InputError, match=r"no record of its inputs.*--overwrite"):
+        c4.build(crawl[:1], tmp_path, QUICK)
+    c4.build(crawl[:1], tmp_path, QUICK, overwrite=True)
+    assert sorted(contents(tmp_path)) == ["report.json", "train-00000.jsonl.gz"]
+
+
+def test_a_list_is_not_replaced_by_the_corpus_that_reads_it(crawl, built, tmp_path):
+    folder = shutil.copytree(built, tmp_path / "out")
+    (folder / "report.json").write_text("a.com\n")
+    with pytest.raises(InputError, match=r"report\.json is read by this command"):
+        c4.build(crawl, folder, changed(QUICK, domains=folder / "report.json"), overwrite=True)
 
 
 def test_inputs_and_output_may_be_urls(crawl, built, tmp_path):
