@@ -14,11 +14,18 @@ from t5keras.data.sentence_sample import SAMPLE_SIZE, Contribution, Corpus, draw
 from t5keras.errors import DataWarning, InputError
 from t5keras.hub import CONFIG_FILE
 from t5keras.io import storage
+from t5keras.io.output_folder import Kind, OutputFolder
+from t5keras.manifest import EXPORT_FILE
 from t5keras.text.tokenizer import Tokenizer
 from t5keras.text.tokenizer_files import MODEL_FILE
-from t5keras.text.vocabulary_training import CHARACTER_COVERAGE, check_options, train_vocabulary
+from t5keras.text.vocabulary_training import (
+    CHARACTER_COVERAGE,
+    check_options,
+    train_vocabulary,
+    was_trained_here,
+)
 
-_SIGNS_OF_A_MODEL = (CONFIG_FILE, "params.yaml")
+_SIGNS_OF_A_MODEL = (CONFIG_FILE, EXPORT_FILE, "params.yaml", "tokenizer.json")
 _MANY_REPEATS = 10
 _MEASURED_PASSAGES = 2000
 
@@ -51,13 +58,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the part of the text whose characters get pieces, from 0.98 to 1 (default: %(default)s)",
     )
     add("--seed", type=int, default=0, metavar="N", help="chooses the sample (default: 0)")
-    add("--overwrite", action="store_true", help="replace a vocabulary that has no model beside it")
+    add("--overwrite", action="store_true", help="replace a vocabulary that this command trained")
 
 
 def run(args: argparse.Namespace) -> None:
     check_options(args.size, args.character_coverage)
     corpora = [Corpus.parse(argument) for argument in args.corpora]
-    folder = os.path.expanduser(args.output)
+    reads = (path for corpus in corpora for path in corpus.files())
+    folder = OutputFolder(args.output, Kind("vocabulary", _own_files), "--output", reads)
     _check_output(folder, args.overwrite)
 
     sample = draw_sample(corpora, args.sample_size, args.seed, CorpusFormat(args.encoding, args.text_column))
@@ -79,34 +87,37 @@ def run(args: argparse.Namespace) -> None:
             character_coverage=args.character_coverage,
         )
 
-    tokenizer, path = Tokenizer(model), os.path.join(folder, MODEL_FILE)
-    _check_output(folder, args.overwrite)  # Training takes long enough for a run to have started there.
-    storage.make_folder(folder)
-    storage.write_bytes(path, model)
+    tokenizer, path = Tokenizer(model), os.path.join(folder.path, MODEL_FILE)
+    with folder.locked():
+        _check_output(folder, args.overwrite)  # Training takes long enough for a run to have started there.
+        folder.write(MODEL_FILE, model)
     _report(sample, characters, tokenizer)
     print(f"Wrote {path}: {args.size:,} pieces, {tokenizer.vocab_size:,} tokens with the sentinels.")
 
 
-def _check_output(folder: str, overwrite: bool) -> None:
-    if not folder or folder.startswith("hf://"):
-        raise InputError(f"--output must be a folder to save to, not {folder!r}.")
-    if not storage.is_remote(folder):
-        nearest = os.path.abspath(folder)
-        while not os.path.lexists(nearest):
-            nearest = os.path.dirname(nearest)
-        if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
-            raise InputError(f"{nearest} is not a folder that can be written to. Give another --output.")
+def _check_output(folder: OutputFolder, overwrite: bool) -> None:
+    folder.check()
     for name in _SIGNS_OF_A_MODEL:
-        if storage.is_file(os.path.join(folder, name)):
+        if storage.is_file(os.path.join(folder.path, name)):
             raise InputError(
-                f"{folder} holds a model ({name}), whose weights fit only its own vocabulary. "
+                f"{folder.path} holds a model ({name}), whose weights fit only its own vocabulary. "
                 "Give another --output."
             )
-    if not overwrite and storage.is_file(os.path.join(folder, MODEL_FILE)):
+    path = os.path.join(folder.path, MODEL_FILE)
+    if storage.exists(path) and not _own_files(folder.path):  # The list cannot tell of a copy over ours.
+        raise InputError(f"{path} is not from `t5keras vocab`. Move it away, or give another --output.")
+    folder.check([MODEL_FILE])
+    if not overwrite and storage.exists(path):
         raise InputError(
-            f"{folder} already holds a vocabulary, which a run may depend on. "
+            f"{folder.path} already holds a vocabulary, which a run may depend on. "
             "Give another --output, or --overwrite to replace it."
         )
+
+
+def _own_files(folder: str) -> list[str]:
+    path = os.path.join(folder, MODEL_FILE)
+    is_small = storage.is_file(path) and storage.size(path) <= storage.MAX_SMALL_FILE
+    return [MODEL_FILE] if is_small and was_trained_here(storage.read_bytes(path)) else []
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 import sentencepiece
+from google.protobuf.message import DecodeError
 
 from t5keras.errors import InputError
 from t5keras.settings import whole_number
@@ -16,6 +17,10 @@ MAX_SIZE = 1_000_000  # The candidates that SentencePiece starts from.
 _SPECIAL_IDS, _BYTES = 3, 256
 _LONGEST = 1000  # Characters. SentencePiece skips a sentence of more than 4,192 bytes.
 _THREADS = 16  # Fixed, since the order of the sums, and so the model, depends on it.
+_OPTIONS = {
+    *("model_type", "vocab_size", "byte_fallback", "character_coverage", "num_threads"),
+    *("pad_id", "eos_id", "unk_id", "bos_id"),
+}
 # SentencePiece skips a sentence that holds its own mark U+2585, and cannot be handed half a surrogate pair.
 _UNUSABLE = re.compile("[\0\u2585\ud800-\udfff]")
 _TOO_LARGE = re.compile(r"Vocabulary size too high .* <= (\d+)")
@@ -70,6 +75,15 @@ def train_vocabulary(
     except RuntimeError as error:
         raise InputError(_explain(str(error), size, byte_fallback)) from None
     return model.getvalue()
+
+
+def was_trained_here(model: bytes) -> bool:
+    """Whether `train_vocabulary` made these bytes. A model records the options that were set."""
+    try:
+        options = pieces.ModelProto.FromString(model).trainer_spec
+    except DecodeError:
+        return False
+    return {field.name for field, _ in options.ListFields()} == _OPTIONS and options.num_threads == _THREADS
 
 
 def check_options(size: int, character_coverage: float) -> None:

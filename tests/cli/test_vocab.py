@@ -8,6 +8,9 @@ import pytest
 from t5keras.cli.main import main
 from t5keras.io import storage
 from t5keras.text.tokenizer import Tokenizer
+from t5keras.text.vocabulary_training import train_vocabulary
+from tests import tiny
+from tests.kills import visible
 
 ENGLISH = "".join(f"ferry {number:03} leaves the harbour at seven.\n" for number in range(100))
 KOREAN = "".join(f"{number:03}번 배는 일곱 시에 항구를 떠납니다.\n" for number in range(100))
@@ -33,7 +36,7 @@ def test_it_writes_a_vocabulary_and_reports_what_each_corpus_gave(vocab):
     assert english[:3] == ["en.txt", "1", f"{len(ENGLISH):,}"]
     assert korean[:3] == ["ko.txt", "1", f"{len(KOREAN):,}"]
     assert [float(row[4].rstrip("%")) for row in (english, korean)] == pytest.approx([25, 75], abs=0.2)
-    assert os.listdir("runs/vocab") == ["spiece.model"]
+    assert list(visible("runs/vocab")) == ["spiece.model"]
     tokenizer = Tokenizer.from_file("runs/vocab/spiece.model")
     assert tokenizer.vocab_size == 160
     assert tokenizer.decode(tokenizer.encode("the 배는 떠납니다.")) == "the 배는 떠납니다."
@@ -75,7 +78,7 @@ def test_a_corpus_that_is_repeated_often_is_warned_of(vocab, tmp_path):
     assert f"warning: note.txt is repeated {(len(ENGLISH) + 8) // 2 // 8} times" in err
 
 
-@pytest.mark.parametrize("name", ["config.json", "params.yaml"])
+@pytest.mark.parametrize("name", ["config.json", "params.yaml", "t5keras_export.json"])
 def test_a_models_vocabulary_is_never_replaced(vocab, tmp_path, name):
     (tmp_path / name).write_text("{}")
     (tmp_path / "spiece.model").write_text("old")
@@ -85,12 +88,25 @@ def test_a_models_vocabulary_is_never_replaced(vocab, tmp_path, name):
 
 
 def test_a_vocabulary_alone_is_replaced_only_on_request_and_on_success(vocab, tmp_path):
-    (tmp_path / "spiece.model").write_text("old")
+    old = train_vocabulary(ENGLISH.splitlines(), 36)
+    (tmp_path / "spiece.model").write_bytes(old)  # Alone, as the first release left it.
     assert "--overwrite" in vocab("en.txt --size 35 --output .")[2]
     assert "Give a size of" in vocab("en.txt --size 32000 --output . --overwrite")[2]
-    assert (tmp_path / "spiece.model").read_text() == "old"
+    assert (tmp_path / "spiece.model").read_bytes() == old
     assert vocab("en.txt --size 35 --output . --overwrite")[0] == 0
     assert Tokenizer.from_file("spiece.model").vocab_size == 135
+
+
+@pytest.mark.parametrize("kind", ["corpus", "vocabulary"])
+def test_a_file_that_we_did_not_train_is_never_replaced(vocab, tmp_path, kind):
+    assert vocab("en.txt --size 35 --output .")[0] == 0
+    theirs = ENGLISH.encode() if kind == "corpus" else tiny.tokenizer().model
+    (tmp_path / "spiece.model").write_bytes(theirs)
+    status, _, err = vocab(
+        f"{'spiece.model' if kind == 'corpus' else 'en.txt'} --size 35 --output . --overwrite"
+    )
+    assert (status, (tmp_path / "spiece.model").read_bytes()) == (2, theirs)
+    assert "spiece.model is not from" in err and "Training" not in err
 
 
 @pytest.mark.parametrize(
