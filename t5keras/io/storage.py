@@ -230,6 +230,7 @@ def glob(pattern: Path) -> list[str]:
 
 def make_folder(path: Path) -> None:
     """An object store has no folders to make, and fsspec would make a bucket of a misspelled name."""
+    path = os.fspath(path).removeprefix("file://")
     if not is_remote(path):
         os.makedirs(path, exist_ok=True)
 
