@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import tensorflow as tf
 
 from t5keras.errors import DataWarning, InputError, suggest
+from t5keras.io.records import column_key
 from t5keras.sources.file_format import Contents, Order
 from t5keras.sources.line_file import LineFile, numbered_lines
 
@@ -44,8 +45,9 @@ class Tsv:
                 blank.append(number)
                 continue
             if not columns:
-                has_header = len(cells) != len(self.headerless) or set(self.texts.values()) <= set(cells)
-                columns = [cell.strip() for cell in cells] if has_header else list(self.headerless)
+                names = self._respelled([cell.strip() for cell in cells])
+                has_header = len(cells) != len(self.headerless) or set(self.texts.values()) <= set(names)
+                columns = names if has_header else list(self.headerless)
                 self._check_header(f"{file.path}, line {number + 1}", columns, needs_labels)
                 if has_header:
                     blank.append(number)
@@ -62,6 +64,12 @@ class Tsv:
             )
         read = functools.partial(self._read, file, columns, blank, short)
         return Contents(file.count - len(blank) - len(short), read)
+
+    def _respelled(self, header: Sequence[str]) -> list[str]:
+        """A column that is wanted and missing may be there in another letter case."""
+        wanted = (*self.texts.values(), self.label_column)
+        missing = {column_key(name): name for name in wanted if name not in header}
+        return [name if name in wanted else missing.get(column_key(name), name) for name in header]
 
     def _check_header(self, place: str, columns: Sequence[str], needs_labels: bool) -> None:
         needed = [*self.texts.values(), *([self.label_column] if needs_labels else [])]

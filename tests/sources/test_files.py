@@ -39,11 +39,12 @@ def german():
     ("name", "content"),
     [
         (SST + ".gz", ROWS),
+        (SST, ROWS.replace("sentence\tlabel", "Sentence\tLABEL")),
         (SST, "\ufeff" + ROWS.replace("\n", "\r\n")),
         (SST, '\n label\tsentence\n1\t"café\n\n\t\n0 \tdull'),
     ],
 )
-def test_gzip_windows_and_blank_lines_change_nothing(put, name, content):
+def test_gzip_windows_letter_case_and_blank_lines_change_nothing(put, name, content):
     put(name, content)
     assert (read(SOURCES[SST]), SOURCES[SST].num_input_examples("train")) == (EXPECTED, 2)
 
@@ -117,7 +118,7 @@ def test_translations_of_unequal_length_are_refused(put):
         (SST, ROWS + "a\tb\t1\n", "line 4: 3 field"),
         (SST, ROWS + "a\tpositive\n", "line 4: the label is 'positive'"),
         (SST, "sentence\nfun\n", "line 1: no column 'label'"),
-        (SST, "Sentence\tlabel\n", "Did you mean 'Sentence'"),
+        (SST, "sentences\tlabel\n", "Did you mean 'sentences'"),
         (SST, "sentence\tlabel\n", "no examples"),
         (SST, "", "no examples"),
         (SST, ROWS.encode("cp1252"), "line 2: not UTF-8"),
