@@ -1,6 +1,7 @@
 """Reads a file as the inputs and targets of a model."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -136,10 +137,10 @@ def _refuse_plain_text(table: Table, wanted: Wanted) -> None:
 def _examples(table: Table, wanted: Wanted, report: Callable[[str], None] | None) -> Iterator[Example]:
     choice = choose_columns(table, wanted)
     records = table.read([c for c in (*choice.inputs, choice.target, choice.prefix) if c is not None])
-    head = list(itertools.islice(records, SAMPLE_ROWS if choice.by_position else 1))
+    head = list(itertools.islice(records, SAMPLE_ROWS if wanted.required or choice.by_position else 1))
     if choice.by_position and choice.target is not None and wanted.target_column is None:
         _refuse_ids_as_inputs(table, choice.inputs[0], choice.target, head)
-    reader = _ExampleReader(table, wanted, choice)
+    reader = _ExampleReader(table, wanted, choice, head)
     for number, record in enumerate(itertools.chain(head, records)):
         example = reader.read(record)
         if report and not number:
@@ -163,11 +164,16 @@ def _refuse_ids_as_inputs(table: Table, first: str, second: str, head: Sequence[
 class _ExampleReader:
     """Makes an example of each record, from the chosen columns."""
 
-    def __init__(self, table: Table, wanted: Wanted, choice: Choice) -> None:
+    def __init__(self, table: Table, wanted: Wanted, choice: Choice, head: Sequence[Record]) -> None:
         self._table, self._wanted, self._choice = table, wanted, choice
         self._chats = {c for c in (*choice.inputs, choice.target) if c and chat.is_chat(table, c)}
         self._ends_in_target = choice.target in self._chats and choice.target in choice.inputs
         self._prefixes: set[str] = set()
+        # Among lists of objects, `[]` is JSON to be written, and not a lack of right answers.
+        self._writes_json = False
+        for record in head if choice.target else ():
+            with contextlib.suppress(InputError):  # It is raised when its record is reached.
+                self._holds_answers(value_of(table, record, str(choice.target)))
 
     def read(self, record: Record) -> Example:
         texts = [self._checked(record, c, self._input(record, c)) for c in self._choice.inputs]
@@ -197,7 +203,7 @@ class _ExampleReader:
             text += f"; target from {show([choice.target])}"
             if self._ends_in_target:
                 text += " (the last turn)"
-            elif choice.target not in self._chats and _is_list_of_texts(
+            elif choice.target not in self._chats and self._holds_answers(
                 value_of(table, record, choice.target)
             ):
                 text += " (a list of right answers)"
@@ -244,12 +250,18 @@ class _ExampleReader:
         value = value_of(table, record, column)
         if isinstance(value, list | dict) and self._wanted.target_column is None:
             self._check_meant(record, column, value)
-        values = (value or [""]) if _is_list_of_texts(value) else [value]
+        values = (value or [""]) if self._holds_answers(value) else [value]
         return [as_text(table, record, column, item) for item in values]
+
+    def _holds_answers(self, value: object) -> bool:
+        if not isinstance(value, list):
+            return False
+        self._writes_json |= any(isinstance(item, list | tuple | dict) for item in value)
+        return not self._writes_json
 
     def _check_meant(self, record: Record, column: str, value: list | dict) -> None:
         """A list of labels seldom means that any one will do, nor an `answer` that JSON is to be written."""
-        is_list = _is_list_of_texts(value)
+        is_list = self._holds_answers(value)
         if is_plainly_target(column) or (
             is_list and plain_name(column) in ("answer", "answers", "references")
         ):
@@ -269,10 +281,6 @@ class _ExampleReader:
                 "Remove it."
             )
         return text
-
-
-def _is_list_of_texts(value: object) -> bool:
-    return isinstance(value, list) and not any(isinstance(item, list | tuple | dict) for item in value)
 
 
 def _check_pairs(table: Table, examples: Iterator[Example]) -> Iterator[Example]:

@@ -44,7 +44,7 @@ def has_header(top: Top, wanted: Wanted) -> bool:
     usual = next((at for at, cell in enumerate(cells) if is_usual(cell)), None)
     heads_texts = usual is not None and below[usual] and not _are_labels(below[usual])
 
-    if is_pairs and (recurs or not (like_names or heads_texts)):
+    if is_pairs and (recurs or not (like_names or heads_texts or _stands_out(cells, below))):
         return False
     if usual is None and not is_pairs:
         return True  # The search for its input column then asks, with the remedies for both cases.
@@ -102,6 +102,14 @@ def _is_like_name(cell: str) -> bool:
     is_short = len(cell.split()) <= 2 or (len(words) <= 4 and any(map(is_usual, words)))
     return is_id(cell) or (
         is_short and len(cell) <= 40 and not (is_number(cell) or _PUNCTUATION.search(cell))
+    )
+
+
+def _stands_out(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a row of short phrases has a word above numbers, or above a few labels that it is none of."""
+    return all(len(cell.split()) <= 6 and not _PUNCTUATION.search(cell) for cell in cells) and any(
+        _is_like_name(cell) and (_are_numbers(column) or len(column) >= 4 * len(set(column)) > 0)
+        for cell, column in zip(cells, below, strict=True)
     )
 
 

@@ -68,6 +68,11 @@ def test_a_clear_example_needs_no_flag(pairs, rows):
         ("a.tsv", "en|fr/Good night|Bonne nuit/It is late.|Il est tard."),
         ("a.tsv", "Text in English|Text in French/Good night|Bonne nuit"),
         ("a.tsv", "cat|chat/dog|chien"),
+        ("a.tsv", "What the guest wrote|Stars/A quiet room.|5/No hot water.|1"),
+        (
+            "a.tsv",
+            "What the guest wrote|Mood/" + "/".join(f"Room {n} was fine.|{'ab'[n % 2]}" for n in range(8)),
+        ),
         ("a.tsv", "0|1/cat|chat"),
         ("a.tsv", "Cheers|comment/Can I pay by card|question/Fine shop|review"),
         ("a.csv", "Cheers|comment/Can I pay by card|question/Fine shop|review"),

@@ -143,6 +143,11 @@ def test_an_object_is_a_target_as_json(read, name, target):
     assert read(name, [{"input": "a", "target": target}]) == [("a", json.dumps(target, ensure_ascii=False))]
 
 
+def test_an_empty_list_among_lists_of_objects_is_json_too(read):
+    rows = [{"input": "a", "target": target} for target in ([], [{"x": 1}], [])]
+    assert [target for _, target in read("a.jsonl", rows)] == ["[]", '[{"x": 1}]', "[]"]
+
+
 def turns(*texts):
     return [dict(zip(("role", "content"), text.split(": "), strict=True)) for text in texts]
 
