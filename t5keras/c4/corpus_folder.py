@@ -70,6 +70,8 @@ class CorpusFolder:
         self._remove_work(STAGED)
         for name in (CLEANED, STAGED):
             storage.make_folder(os.path.join(self.work, name))
+        for partial in storage.unfinished_replacements(self._run_file):
+            storage.remove(partial)
         write_json(self._run_file, self._run)
         return None
 
