@@ -1,4 +1,4 @@
-"""Where a model folder keeps its checkpoints, and which of them are whole."""
+"""Where a model folder keeps its checkpoints and logs, and which checkpoints are whole."""
 
 import os
 import re
@@ -10,6 +10,8 @@ FOLDER = "checkpoints"
 MARKER = "checkpoint.json"
 # There from the start of a run until it has saved its model. Meanwhile a model in the folder is an older one.
 UNFINISHED = ".unfinished"
+# TensorBoard names its files itself. This ending tells ours from the user's.
+LOGS, EVALUATION_LOGS, EVENTS_SUFFIX = "logs", "evaluation", ".t5keras"
 
 
 def is_unfinished(model_dir: str) -> bool:

@@ -116,12 +116,9 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
         `adapter.safetensors`. Of several workers, only the chief writes.
         """
         if self._is_chief:
-            weights = additions.Merged(self._named_weights())
-            save_preset(
-                folder, self.config._without_lora(), weights, self.tokenizer, self.settings, **options
-            )
-            if self.config._additions:
-                self.save_adapter(folder)
+            config, weights = self.config._without_lora(), additions.Merged(self._named_weights())
+            write_adapter = self.save_adapter if self.config._additions else None
+            save_preset(folder, config, weights, self.tokenizer, self.settings, write_adapter, **options)
 
     def export(
         self,

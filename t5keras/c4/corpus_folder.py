@@ -14,7 +14,7 @@ from t5keras.c4.report import Report
 from t5keras.c4.settings import flag
 from t5keras.errors import InputError
 from t5keras.io import storage
-from t5keras.io.output_folder import Kind, OutputFolder, remove_if_empty
+from t5keras.io.output_folder import Kind, OutputFolder
 
 _RUN = f"{STATE}/run.json"
 _SHARD = r"(train|validation)-\d{5,}\.jsonl\.gz"
@@ -103,7 +103,7 @@ class CorpusFolder:
             for name in filter(_WORK_FILE.fullmatch, storage.list_folder(folder)):
                 storage.remove(os.path.join(folder, name))
         for folder in (*folders, self.work):
-            remove_if_empty(folder)
+            storage.remove_if_empty(folder)
 
 
 def _own_files(folder: str) -> list[str]:

@@ -81,8 +81,12 @@ class Batcher:
         batch_size: int | None,
         seed: int | None = None,
         repeat: bool = False,
+        skip: int = 0,
     ) -> tf.data.Dataset:
-        """Returns batches of features. Examples in memory are shuffled if there is a seed, and may repeat."""
+        """Returns batches of features. Examples in memory are shuffled if there is a seed.
+
+        They may `repeat`, and then `skip` batches at almost no cost.
+        """
         if isinstance(data, tf.distribute.DistributedDataset):  # The user has dealt out features already.
             return data
         batch_size = DEFAULT_BATCH_SIZE if batch_size is None else batch_size
@@ -92,7 +96,7 @@ class Batcher:
             indices = (indices if seed is None else indices.shuffle(len(data.indices), seed)).batch(
                 batch_size
             )
-            dataset = _map(indices.repeat() if repeat else indices, data.gather)
+            dataset = _map(indices.repeat().skip(skip) if repeat else indices, data.gather)
         else:
             dataset = self._from_dataset(data, batch_size)
         return _map(dataset, self._lay_out).prefetch(2)

@@ -1,18 +1,20 @@
 """Keeps each task's best model on disk, from one run to the next."""
 
 import dataclasses
-import json
 import math
 import os
 import warnings
-from typing import Any
+from collections.abc import Callable
 
 from t5keras.errors import DataWarning, InputError
-from t5keras.evaluation.results import Result
 from t5keras.io import storage
+from t5keras.io.json_files import read_versioned, write_json
+from t5keras.io.output_folder import PRIVATE, Kind, OutputFolder
+from t5keras.presets.folder import is_preset_file, preset_folder
 
 FOLDER = "best"
 RECORD_FILE = "best.json"
+OF_A_FILE = "validation"  # Stands in for a task's name, for a run's validation file.
 
 _FORMAT_VERSION = 1
 
@@ -27,6 +29,11 @@ class Best:
     split: str | None
     examples: int
 
+    @property
+    def merit(self) -> tuple[float, float]:
+        """A validation file's loss decides ties, as when no output matches."""
+        return self.score, -self.metrics.get("val_loss", 0.0)
+
 
 class BestModels:
     """The presets in `<folder>/best/<task>/`, each with a `best.json`. Without a folder, just the records."""
@@ -35,42 +42,67 @@ class BestModels:
         self.records: dict[str, Best] = {}
         self._folder = folder
 
-    def restore(self, task: str, split: str, examples: int) -> None:
+    def restore(self, task: str, split: str | None, examples: int) -> None:
         """Takes up an earlier run's record of a task, unless that was measured on other examples."""
         if self._folder is None:
             return
-        path = os.path.join(self._folder, FOLDER, task, RECORD_FILE)
-        if not storage.is_file(path):
+        check_free(best_folder(self._folder, task))
+        if (best := read_record(self._folder, task)) is None:
             return
-        try:
-            values = dict(json.loads(storage.read_bytes(path)))
-            if (version := values.pop("format_version", _FORMAT_VERSION)) != _FORMAT_VERSION:
-                raise ValueError(f"it has format version {version!r}, and this t5keras {_FORMAT_VERSION}")
-            best = Best(**values)
-            best = dataclasses.replace(best, step=int(best.step), score=float(best.score))
-        except (ValueError, TypeError, OverflowError, RecursionError) as error:
-            raise InputError(f"{path} cannot be read: {error}. Delete it to choose the best anew.") from error
         if (best.split, best.examples) == (split, examples):
             self.records[task] = best
             return
         warnings.warn(
-            f"{path} was scored on {best.examples} {best.split} examples, and this run takes {examples} "
-            f"{split} examples. The scores do not compare, so the next evaluation replaces that model.",
+            f"{best_folder(self._folder, task).path} was scored on {best.examples} {best.split} examples, "
+            f"and this run takes {examples} {split} examples. The scores do not compare, so the next "
+            "evaluation replaces that model.",
             DataWarning,
             stacklevel=2,
         )
 
-    def offer(self, model: Any, task: str, step: int, score: float, result: Result) -> None:
-        """Saves the model if `score` beats the task's record. On a tie the earlier one stays."""
-        if math.isnan(score) or (task in self.records and score <= self.records[task].score):
+    def offer(self, task: str, best: Best, save: Callable[[str], None]) -> None:
+        """Calls `save` with a folder if `best` beats the task's record. On a tie the earlier one stays."""
+        if math.isnan(best.score) or (task in self.records and best.merit <= self.records[task].merit):
             return
-        best = Best(step, score, result.metrics, result.split, len(result.examples))
         if self._folder is not None:
-            preset = os.path.join(self._folder, FOLDER, task)
-            model.save_to_preset(preset)
-            # The record comes last, so that it never claims a score for weights that were not written.
-            record = (
-                json.dumps({"format_version": _FORMAT_VERSION, **dataclasses.asdict(best)}, indent=2) + "\n"
-            )
-            storage.write_bytes(os.path.join(preset, RECORD_FILE), record.encode())
+            with best_folder(self._folder, task).replacing() as staging:
+                save(staging)
+                record = {"format_version": _FORMAT_VERSION, **dataclasses.asdict(best)}
+                write_json(os.path.join(staging, RECORD_FILE), record)
         self.records[task] = best
+
+
+def best_folder(
+    folder: str, task: str, option: str = "folder", reads: list[str] | None = None
+) -> OutputFolder:
+    return OutputFolder(os.path.join(folder, FOLDER, task), _BEST, option, reads or ())
+
+
+def check_free(folder: OutputFolder) -> None:
+    """Raises an error now, and not after training, if a model that is no best of ours lies in the way."""
+    names = storage.list_folder(folder.path) if storage.is_folder(folder.path) else []
+    folder.check((name for name in names if is_preset_file(name) or name == RECORD_FILE), replace=True)
+
+
+def read_record(folder: str, task: str) -> Best | None:
+    path = os.path.join(folder, FOLDER, task, RECORD_FILE)
+    if not storage.is_file(path):
+        return None
+    values = read_versioned(path, _FORMAT_VERSION)
+    try:
+        best = Best(**{key: value for key, value in values.items() if key != "format_version"})
+        metrics = {name: float(value) for name, value in best.metrics.items()}
+        return dataclasses.replace(best, step=int(best.step), score=float(best.score), metrics=metrics)
+    except (AttributeError, OverflowError, TypeError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}. Delete it to choose the best anew.") from error
+
+
+def _recognize(folder: str) -> list[str]:
+    """In format 1 of a run, a file's best has no record. A preset with a list of its own is the user's."""
+    preset = preset_folder(folder)
+    if storage.is_file(os.path.join(folder, RECORD_FILE)) and (names := preset.files()):
+        return [*names, RECORD_FILE, f"{PRIVATE}/preset.json"]
+    return preset.files() if os.path.basename(folder) == OF_A_FILE and not preset.has_list else []
+
+
+_BEST = Kind("best", _recognize, marker=RECORD_FILE)

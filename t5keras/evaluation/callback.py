@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from t5keras.checkpoint_folders import EVALUATION_LOGS, EVENTS_SUFFIX
 from t5keras.errors import DataWarning, InputError
 from t5keras.evaluation.best import Best, BestModels
 from t5keras.evaluation.evaluator import evaluate_split
@@ -16,8 +17,6 @@ from t5keras.evaluation.task_split import TaskSplit, read_tasks
 from t5keras.io import storage
 from t5keras.settings import Decoding, whole_number
 from t5keras.text import cuts
-
-LOG_FOLDER = "evaluation"
 
 
 class TaskEvaluation(keras.callbacks.Callback):
@@ -128,7 +127,8 @@ class TaskEvaluation(keras.callbacks.Callback):
             score = float(self._score(result))
             values[name].setdefault("score", score)
             if step:
-                self._models.offer(self.model, name, int(step), score, result)
+                best = Best(int(step), score, result.metrics, result.split, len(result.examples))
+                self._models.offer(name, best, self._save)
         self._logs = {f"{name}/{key}": value for name in values for key, value in values[name].items()}
         self._write_scalars(int(step))
         return dict(self._logs)
@@ -151,6 +151,9 @@ class TaskEvaluation(keras.callbacks.Callback):
         if self._every_steps and self._step() > self._last_step:
             self._evaluate_now()
 
+    def _save(self, folder: str) -> None:
+        self.model.save_to_preset(folder)
+
     def _evaluate_now(self) -> None:
         self._last_step = self._step()
         self.evaluate(self._last_step)
@@ -168,7 +171,8 @@ class TaskEvaluation(keras.callbacks.Callback):
             return
         with tf.device("CPU"):
             if self._writer is None:
-                self._writer = tf.summary.create_file_writer(os.path.join(self._folder, LOG_FOLDER))
+                folder = os.path.join(self._folder, EVALUATION_LOGS)
+                self._writer = tf.summary.create_file_writer(folder, filename_suffix=EVENTS_SUFFIX)
             with self._writer.as_default(step):
                 for name, value in self._logs.items():
                     tf.summary.scalar(name, value)

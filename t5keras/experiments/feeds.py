@@ -11,6 +11,7 @@ from t5keras.data.rows import packed_rows
 from t5keras.errors import InputError
 from t5keras.experiments.plan import Plan
 from t5keras.experiments.splits import Split
+from t5keras.experiments.stream import Stream
 from t5keras.t5 import T5
 
 
@@ -24,6 +25,9 @@ class Feed(Protocol):
 
     def scorers(self, model: T5) -> list[Callable[[], dict[str, float]]]:
         """What scores the model on this data's held-out part, beside the metrics of tasks and files."""
+
+    def files(self) -> list[str]:
+        """The files that are read as the run goes."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +47,9 @@ class FileFeed:
     def scorers(self, model: T5) -> list[Callable[[], dict[str, float]]]:
         return []
 
+    def files(self) -> list[str]:
+        return []
+
 
 def open_data(plan: Plan, shard: tuple[int, int] = (0, 1)) -> tuple[Feed, list[Any]]:
     """Checks the data, which needs no model. Returns it, and the tasks to evaluate."""
@@ -59,20 +66,37 @@ def open_data(plan: Plan, shard: tuple[int, int] = (0, 1)) -> tuple[Feed, list[A
     return feed, task_feed.evaluation_tasks(plan, feed.task)
 
 
-def batches(plan: Plan, feed: Feed, model: T5, shards: int = 1) -> tf.data.Dataset:
+def data_files(plan: Plan, feed: Feed, tasks: list[Any]) -> dict[str, list[str]]:
+    """Returns the files of `data`, and of each `evaluation/<task>`."""
+    files = {"data": feed.files()}
+    if tasks:
+        from t5keras.experiments.task_feed import files_of
+
+        files |= {
+            f"evaluation/{task.name}": files_of(task, plan.experiment.evaluation.split) for task in tasks
+        }
+    return files
+
+
+def open_stream(plan: Plan, feed: Feed, model: T5, shard: tuple[int, int] = (0, 1)) -> Stream:
     """Returns each step's batch or, if the feed is one of several shards, its part of that batch."""
-    data, runtime, size = plan.experiment.data, plan.experiment.runtime, plan.batch_size // shards
-    if plan.batch_size % shards:
+    data, runtime, size = plan.experiment.data, plan.experiment.runtime, plan.batch_size // shard[1]
+    if plan.batch_size % shard[1]:
         raise InputError(
-            f"With runtime.shard_sources, the {shards} workers must divide a batch of {plan.batch_size}."
+            f"With runtime.shard_sources, the {shard[1]} workers must divide a batch of {plan.batch_size}."
         )
     if data.tokens_per_batch is not None:
-        input_length = 0 if data.objective == "lm" else plan.lengths["input_length"]
-        rows = packed_rows(feed.examples(model), model.config, input_length, plan.lengths["target_length"])
-        return rows.batch(size, drop_remainder=True).prefetch(2)
+        return Stream(lambda _: _packed_batches(plan, feed.examples(model), model, size), shard)
     settings = dataclasses.replace(model.settings, **plan.lengths)  # type: ignore[arg-type]
     encoder = dataclasses.replace(model._text_encoder(), settings=settings)
     batcher = Batcher(model.config, lambda: encoder, few_shapes=runtime.xla or runtime.on_tpu)
     if plan.train:  # This way an epoch is exactly one pass.
-        return batcher.batches(batcher.read(*plan.train), size, plan.experiment.trainer.seed, repeat=True)
-    return batcher.batches(feed.examples(model), size)
+        examples, seed = batcher.read(*plan.train), plan.experiment.trainer.seed
+        return Stream(lambda skip: batcher.batches(examples, size, seed, True, skip), shard, seeks=True)
+    return Stream(lambda _: batcher.batches(feed.examples(model), size), shard)
+
+
+def _packed_batches(plan: Plan, examples: tf.data.Dataset, model: T5, size: int) -> tf.data.Dataset:
+    input_length = 0 if plan.experiment.data.objective == "lm" else plan.lengths["input_length"]
+    rows = packed_rows(examples, model.config, input_length, plan.lengths["target_length"])
+    return rows.batch(size, drop_remainder=True).prefetch(2)

@@ -1,28 +1,31 @@
-"""Decides whether a run may use a folder, and holds it for that run."""
+"""Decides whether a run may use a folder, and clears an earlier run's files from it."""
 
 import contextlib
 import dataclasses
-import hashlib
-import json
 import os
-from collections.abc import Iterator
 from typing import Any
 
-import filelock
-
 from t5keras import checkpoint_folders
+from t5keras.checkpoint_folders import EVALUATION_LOGS, EVENTS_SUFFIX, LOGS, UNFINISHED
 from t5keras.errors import InputError
-from t5keras.experiments import yaml_files
+from t5keras.evaluation import best
+from t5keras.experiments import checkpoint_files, run_inputs, yaml_files
+from t5keras.experiments.metrics_file import METRICS, read_records
 from t5keras.experiments.plan import Plan
+from t5keras.experiments.run_inputs import RunInputs
 from t5keras.experiments.schema import Runtime
 from t5keras.hub import CONFIG_FILE
 from t5keras.io import storage
+from t5keras.io.output_folder import Kind, OutputFolder
+from t5keras.presets.folder import check_destination, preset_folder
 from t5keras.presets.load import open_preset
-from t5keras.presets.save import save_preset
+from t5keras.presets.save import copy_preset
 
-PARAMS, METRICS, LOGS, BEST = "params.yaml", "metrics.jsonl", "logs", "best"
-_DIGEST, _LOCK = ".examples.sha256", ".lock"
-_RUN_PARTS = (checkpoint_folders.FOLDER, BEST, LOGS, "evaluation", METRICS)
+PARAMS = "params.yaml"
+
+_OPTION = "--model-dir"
+_FILES = (PARAMS, METRICS, UNFINISHED)
+_FILES_OF_FORMAT_1 = (".lock", ".examples.sha256")
 
 # These may change when a run resumes: they change neither what a step does, nor what a score means.
 _FREE = {
@@ -33,131 +36,158 @@ _FREE = {
 }
 
 
-def check_model_folder(folder: str, plan: Plan, overwrite: bool) -> bool:
+class Occupied(InputError):
+    """The folder holds a model or another run, which only `--overwrite` replaces."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}. Give another {_OPTION}, or --overwrite to start anew there.")
+        self.cause = cause
+
+
+def check_model_folder(folder: str, plan: Plan, overwrite: bool, inputs: RunInputs | None = None) -> bool:
     """Returns whether the run resumes in `folder`, or raises an error if it may not use it.
 
     With `overwrite`, only this same run, unfinished, resumes. So a command that was stopped can be run again.
+    Without `inputs`, only those are checked that are known at once.
     """
-    if not folder or folder.startswith("hf://"):
-        raise InputError(f"--model-dir must be a folder to save to, not {folder!r}.")
-    start = plan.experiment.model.preset
-    if (
-        plan.config.lora_rank
-        and start
-        and os.path.realpath(os.path.expanduser(start)) == os.path.realpath(folder)
-    ):
-        raise InputError(f"LoRA needs the model in {folder} to stay as it is. Give another --model-dir.")
-    if not storage.is_remote(folder):
-        check_writable(folder, "--model-dir")
+    inputs = inputs or run_inputs.of_plan(plan)
+    run = _run_folder(folder, inputs.paths)
+    run.check()
     # Hidden files are what a file browser, or a save that was killed, leaves in an empty folder.
-    names = storage.list_folder(folder) if storage.exists(folder) else []
+    names = storage.list_folder(folder) if storage.is_folder(folder) else []
     names = [name for name in names if not name.startswith(".")]
-    has_model = CONFIG_FILE in names and _is_t5(folder)
-    has_run = PARAMS in names and storage.read_bytes(os.path.join(folder, PARAMS)).startswith(
-        b"format_version"
-    )
-    if names and not has_model and not has_run:
+    has_run = PARAMS in run.files() and PARAMS in names
+    if names and not has_run and not (CONFIG_FILE in names and _is_t5(folder)):
         raise InputError(
             f"{folder} holds other files, such as {names[0]}, and no T5 model. "
-            "Give --model-dir a new or empty folder."
+            f"Give {_OPTION} a new or empty folder."
         )
-    clash = next((name for name in names if name in (PARAMS, *_RUN_PARTS)), None)
-    if clash and not has_run:
-        raise InputError(f"{folder} has a {clash} of its own, which a run would replace. Move it away first.")
-    has_checkpoint = bool(checkpoint_folders.steps(folder))
-    if not has_model and not has_checkpoint:
-        return False
+    run.check(_FILES)
+    resumes = _resumes(folder, plan, overwrite, inputs, has_run)
+
+    reads = [] if resumes else inputs.paths
+    check_destination(preset_folder(folder, _OPTION, reads))
+    for step in checkpoint_files.all_steps(folder):
+        checkpoint_files.check_free(checkpoint_files.checkpoint_folder(folder, step, reads))
+    for name in _best_names(folder, plan, inputs):
+        best.check_free(best.best_folder(folder, name, _OPTION, reads))
+    if not has_run and (other := _trained_part(folder, plan, inputs)):
+        raise InputError(f"{other} is not of this run, which would replace it. Move it away first.")
+    return resumes
+
+
+def hold(folder: str) -> contextlib.AbstractContextManager[None]:
+    """Keeps other runs out of the folder."""
+    return _run_folder(folder).locked()
+
+
+def is_finished(folder: str) -> bool:
+    return storage.is_file(os.path.join(folder, CONFIG_FILE)) and not checkpoint_folders.is_unfinished(folder)
+
+
+def clear(folder: str, plan: Plan, inputs: RunInputs) -> None:
+    """Deletes an earlier run's files. Its model stays until the new one is trained."""
+    latest, run = checkpoint_folders.latest(folder), _run_folder(folder)
+    if latest and not is_finished(folder):  # Its only weights are in that checkpoint.
+        copy_preset(latest, folder)
+    checkpoint_files.remove(folder, checkpoint_files.all_steps(folder))
+    for name in _best_names(folder, plan, inputs):
+        best.best_folder(folder, name).remove()
+        storage.remove_if_empty(os.path.join(folder, best.FOLDER, name))
+    storage.remove_if_empty(os.path.join(folder, checkpoint_folders.FOLDER))
+    storage.remove_if_empty(os.path.join(folder, best.FOLDER))
+    events = [
+        f"{logs}/{name}"
+        for logs in (LOGS, EVALUATION_LOGS)
+        if storage.is_folder(os.path.join(folder, logs))
+        for name in storage.list_folder(os.path.join(folder, logs))
+        if name.startswith("events.out.tfevents.") and name.endswith(EVENTS_SUFFIX)
+    ]
+    run.claim(events)
+    run.remove([*events, METRICS, *_FILES_OF_FORMAT_1])
+
+
+def begin(folder: str, plan: Plan, trains: bool = True) -> None:
+    """Writes the experiment down. A complete run, which `trains` no more, stays finished."""
+    run = _run_folder(folder)
+    run.claim(_FILES)
+    run.write(PARAMS, yaml_files.dump(plan.experiment))
+    if trains:
+        run.write(UNFINISHED, b"")
+
+
+def finish(folder: str) -> None:
+    checkpoint_files.remove_positions(folder)
+    if checkpoint_folders.is_unfinished(folder):
+        storage.remove(os.path.join(folder, UNFINISHED))
+
+
+def _resumes(folder: str, plan: Plan, overwrite: bool, inputs: RunInputs, has_run: bool) -> bool:
+    has_checkpoint, obstacle = bool(checkpoint_folders.steps(folder)), None
     if overwrite and not (has_checkpoint and checkpoint_folders.is_unfinished(folder)):
         return False
-    obstacle = _difference(folder, plan) if has_run and has_checkpoint else "already holds a model"
+    if has_run and has_checkpoint:
+        obstacle = _other_experiment(folder, plan) or _other_inputs(folder, plan, inputs)
+    elif storage.is_file(os.path.join(folder, CONFIG_FILE)):
+        obstacle = "already holds a model"
+    elif has_run and _trained_part(folder, plan, inputs):  # A best model, from before the first checkpoint.
+        obstacle = _other_experiment(folder, plan)
     if obstacle and not overwrite:
-        raise InputError(
-            f"{folder} {obstacle}. Give another --model-dir, or --overwrite to start anew there."
-        )
-    return obstacle is None
+        raise Occupied(f"{folder} {obstacle}")
+    return has_run and has_checkpoint and obstacle is None
 
 
-def _difference(folder: str, plan: Plan) -> str | None:
+def _other_experiment(folder: str, plan: Plan) -> str | None:
     try:
         old = _flat(yaml_files.load_experiment(os.path.join(folder, PARAMS)).to_dict())
     except InputError as error:
         return f"has a {PARAMS} that cannot be read ({str(error).rstrip('.')})"
     new = _flat(plan.experiment.to_dict())
-    # These only say how to read a file, and the digest tells whether the same examples came of it.
-    reading = (
-        {"data.input_column", "data.target_column", "data.header", "data.encoding"} if plan.train else ()
-    )
+    free = set(_FREE)
+    if plan.train:  # These only say how to read a file, and its digest tells if the same examples came of it.
+        free |= {"data.input_column", "data.target_column", "data.header", "data.encoding"}
+    steps = checkpoint_folders.steps(folder)
+    if steps and checkpoint_files.read_marker(folder, steps[-1])["format_version"] == 1:
+        free.add("data.encoding")  # Such a run guessed it.
     for key in {**old, **new}:
-        if old.get(key) != new.get(key) and key not in _FREE and key not in reading:
+        if old.get(key) != new.get(key) and key not in free:
             return f"holds another experiment: its {key} is {old.get(key)!r}, not {new.get(key)!r}"
     if ("runtime.mesh" in old) != ("runtime.mesh" in new):
         return (
             f"was trained {'with' if 'runtime.mesh' in old else 'without'} runtime.mesh, whose optimizer "
             "state has a form of its own; to take just its weights, name it as model.preset"
         )
-    digest = os.path.join(folder, _DIGEST)
-    if plan.train and storage.is_file(digest) and storage.read_bytes(digest) != _digest(plan):
-        return "was trained on other examples: the training or validation file has changed"
-    if open_preset(str(checkpoint_folders.latest(folder))).tokenizer != plan.tokenizer.with_tokens(
-        plan.new_tokens
-    ):
-        return "was trained with another vocabulary"
     return None
 
 
-@contextlib.contextmanager
-def hold(folder: str) -> Iterator[None]:
-    """Keeps other runs out of a local folder. The lock ends with the process, however that ends."""
-    storage.make_folder(folder)
-    with contextlib.ExitStack() as stack:
-        if not storage.is_remote(folder):
-            try:
-                stack.enter_context(filelock.FileLock(os.path.join(folder, _LOCK), timeout=0))
-            except filelock.Timeout:
-                raise InputError(
-                    f"Another run is using {folder}. Stop it, or give another --model-dir."
-                ) from None
-        yield
+def _other_inputs(folder: str, plan: Plan, inputs: RunInputs) -> str | None:
+    step = checkpoint_folders.steps(folder)[-1]
+    if change := inputs.change_since(checkpoint_files.read_marker(folder, step)["inputs"]):
+        return change
+    tokenizer = open_preset(checkpoint_folders.path_of(folder, step)).tokenizer
+    return None if tokenizer == plan.tokenizer.with_tokens(plan.new_tokens) else "has another vocabulary"
 
 
-def begin(folder: str, plan: Plan, resumes: bool) -> None:
-    """Writes the experiment down. An old run goes unless it resumes, but its model stays until the end."""
-    if not resumes:
-        latest = checkpoint_folders.latest(folder)
-        if latest and checkpoint_folders.is_unfinished(folder):  # Its only weights are in that checkpoint.
-            old = open_preset(latest)
-            save_preset(folder, old.config, dict(old.tensors()), old.tokenizer, old.settings)
-        for step in checkpoint_folders.steps(folder):
-            storage.remove(os.path.join(checkpoint_folders.path_of(folder, step), checkpoint_folders.MARKER))
-        for path in filter(storage.exists, (os.path.join(folder, name) for name in _RUN_PARTS)):
-            storage.remove(path)
-    storage.write_bytes(os.path.join(folder, PARAMS), yaml_files.dump(plan.experiment))
-    storage.write_bytes(os.path.join(folder, checkpoint_folders.UNFINISHED), b"")
-    if plan.train:
-        storage.write_bytes(os.path.join(folder, _DIGEST), _digest(plan))
+def _best_names(folder: str, plan: Plan, inputs: RunInputs) -> list[str]:
+    """Returns the folders in `best/` of the earlier run and of this one. The others are the user's."""
+    keys = {key for record in read_records(folder) for key in record}
+    names = {key.rpartition("/")[0] for key in keys if "/" in key} | set(inputs.scored_tasks)
+    if "val_loss" in keys or (plan.validation and plan.experiment.evaluation.keep_best):
+        names.add(best.OF_A_FILE)
+    found = storage.list_folder(path) if storage.is_folder(path := os.path.join(folder, best.FOLDER)) else []
+    return [name for name in found if name in names]
 
 
-def finish(folder: str) -> None:
-    storage.remove(os.path.join(folder, checkpoint_folders.UNFINISHED))
-
-
-def _digest(plan: Plan) -> bytes:
-    return hashlib.sha256(json.dumps([plan.train, plan.validation]).encode()).hexdigest().encode()
+def _trained_part(folder: str, plan: Plan, inputs: RunInputs) -> str | None:
+    """Returns a checkpoint or a best model, if there is one."""
+    bests = (best.best_folder(folder, name).path for name in _best_names(folder, plan, inputs))
+    with_model = (path for path in bests if storage.is_file(os.path.join(path, CONFIG_FILE)))
+    return checkpoint_folders.latest(folder) or next(with_model, None)
 
 
 def _flat(values: dict[str, Any]) -> dict[str, Any]:
     sections = {name: part for name, part in values.items() if isinstance(part, dict)}
     return {f"{name}.{key}": value for name, part in sections.items() for key, value in part.items()}
-
-
-def check_writable(folder: str, flag: str) -> None:
-    nearest = os.path.abspath(folder)
-    while not os.path.lexists(nearest):
-        nearest = os.path.dirname(nearest)
-    if not os.path.isdir(nearest):
-        raise InputError(f"Cannot save to {folder}: {nearest} is not a folder. Give another {flag}.")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot save to {folder}: {nearest} is read-only. Give another {flag}.")
 
 
 def _is_t5(folder: str) -> bool:
@@ -166,3 +196,19 @@ def _is_t5(folder: str) -> bool:
     except InputError:
         return False
     return True
+
+
+def _recognize(folder: str) -> list[str]:
+    """A `params.yaml` alone is a copy that the user made, to start an experiment from."""
+    params = os.path.join(folder, PARAMS)
+    if not storage.is_file(params) or not storage.read_bytes(params).startswith(b"format_version"):
+        return []
+    names = [*_FILES, *_FILES_OF_FORMAT_1]
+    has_run = any(
+        storage.exists(os.path.join(folder, name)) for name in (*names[1:], checkpoint_folders.FOLDER)
+    )
+    return names if has_run else []
+
+
+def _run_folder(folder: str, reads: list[str] | None = None) -> OutputFolder:
+    return OutputFolder(folder, Kind("run", _recognize), _OPTION, reads or ())

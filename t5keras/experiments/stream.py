@@ -1,32 +1,34 @@
-"""A run's one iterator over its batches, whose position is saved with each checkpoint."""
+"""A run's one iterator over its batches, which can go on from any step."""
 
 import contextlib
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
 from t5keras.data.features import Features
 from t5keras.errors import InputError
+from t5keras.io import storage
 
 
 class Stream:
     """Yields batches of features, and counts them and their tokens.
 
     Args:
+        build: Returns the batches, newly made, from the given batch on. That is 0 unless the data `seeks`.
         shard: `(index, count)`, if these are one worker's parts of the batches.
+        seeks: Whether the number of batches is all that there is to a position, so that none is saved.
     """
 
-    def __init__(self, batches: tf.data.Dataset, shard: tuple[int, int] = (0, 1)) -> None:
+    def __init__(
+        self, build: Callable[[int], tf.data.Dataset], shard: tuple[int, int] = (0, 1), seeks: bool = False
+    ) -> None:
         self.shard, self.is_shard = shard, shard[1] > 1
-        options = tf.data.Options()
-        # The SentencePiece op counts as stateful, for the model that it holds. It has no state to lose.
-        options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
-        options.deterministic = True
-        self._iterator = iter(batches.with_options(options))
-        self._can_save = True
-        self.element_spec = batches.element_spec
-        self.batches = self.tokens = 0
+        self._build, self._seeks, self._saves = build, seeks, not seeks
+        self._start_at(0)
+        self.element_spec = self._iterator.element_spec
+        self.tokens = 0
 
     def __iter__(self) -> "Stream":
         return self
@@ -41,31 +43,43 @@ class Stream:
             self.tokens += int((batch[name].numpy() > 0).sum())
         return batch
 
-    def save(self, prefix: str) -> bool:
-        """Saves the position, and returns whether this pipeline has one that can be saved."""
-        if self._can_save:
+    def save(self, prefix: str) -> None:
+        """Saves the position, if this pipeline has one that can be saved."""
+        if self._saves:
             try:
                 tf.train.Checkpoint(iterator=self._iterator).write(prefix)
             except (tf.errors.UnimplementedError, tf.errors.FailedPreconditionError):
-                self._can_save = False
+                self._saves = False
                 warnings.warn(
                     "The position in this data cannot be saved, as with a Python generator for a source. "
                     "A resumed run will read the used batches again, and skip them.",
                     stacklevel=1,
                 )
-        return self._can_save
 
-    def restore(self, prefix: str | None, batches: int) -> None:
-        """Goes on after `batches` batches: from the position saved at `prefix`, or else by skipping them."""
-        if prefix is not None:
-            tf.train.Checkpoint(iterator=self._iterator).read(prefix).assert_consumed()
-            self.batches = batches
+    def restore(self, prefix: str, batches: int) -> None:
+        """Goes on after `batches` batches: from the position saved at `prefix`, or else by reading them."""
+        if self._seeks:
+            self._start_at(batches)
             return
-        warnings.warn(
-            f"The position in this data was not saved, so {batches:,} batches are skipped.", stacklevel=1
-        )
+        if storage.is_file(f"{prefix}.index"):
+            try:
+                tf.train.Checkpoint(iterator=self._iterator).read(prefix).assert_consumed()
+                self.batches = batches
+                return
+            # The file is damaged, or is of a pipeline that another version built.
+            except (tf.errors.OpError, AssertionError, LookupError, RuntimeError, ValueError):
+                self._start_at(0)
+        print(f"Reading the {batches:,} used batches again, to find the place in the data.", file=sys.stderr)
         while self.batches < batches:
             next(self)
+
+    def _start_at(self, batches: int) -> None:
+        """A data set's shuffles remember its earlier iterators, so each start has a data set of its own."""
+        options = tf.data.Options()
+        # The SentencePiece op counts as stateful, for the model that it holds. It has no state to lose.
+        options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+        options.deterministic = True
+        self._iterator, self.batches = iter(self._build(batches).with_options(options)), batches
 
 
 @contextlib.contextmanager

@@ -91,7 +91,7 @@ class Supervisor(keras.callbacks.Callback):
             self.progress.say(f"Going on from step {step}." if step < self._steps else "The run is complete.")
         is_logged = any(record["step"] == step for record in self._history.records)
         if self._validates(step) and not self._workers.of_chief(is_logged) and (step or self._at_start):
-            scores = self._validation.run(step, self._history.records)
+            scores = self._validation.run(step)
             self._history.add(step, scores)
             self.progress.show(step, scores)
 
@@ -106,7 +106,7 @@ class Supervisor(keras.callbacks.Callback):
         values["learning_rate"] = float(self.model.optimizer.learning_rate)
         if self.progress.tokens_per_second is not None:
             values["tokens_per_second"] = self.progress.tokens_per_second
-        scores = self._validation.run(step, self._history.records) if validates else {}
+        scores = self._validation.run(step) if validates else {}
         self._history.add(step, {**values, **scores})
         if validates or step == self._steps:
             self.progress.show(step, {"loss": values["loss"], **scores})

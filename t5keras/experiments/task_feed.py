@@ -15,10 +15,12 @@ from t5keras.data.strings import pad
 from t5keras.errors import InputError
 from t5keras.experiments.plan import Plan
 from t5keras.experiments.schema import Data, Experiment
+from t5keras.io import storage
 from t5keras.registry.cut_examples import report_cuts
+from t5keras.registry.faults import explained
 from t5keras.registry.loading import load_tasks
 from t5keras.registry.mixture import make_mixture
-from t5keras.registry.reading import default_split
+from t5keras.registry.reading import default_split, splits_of
 from t5keras.registry.sizes import num_examples
 from t5keras.sources.data_dir import set_data_dir
 from t5keras.t5 import T5
@@ -37,17 +39,23 @@ class TaskFeed:
     def __init__(self, plan: Plan, shard: tuple[int, int]) -> None:
         self._plan, data, trainer = plan, plan.experiment.data, plan.experiment.trainer
         self.task = registry.get_task(_task_of(data), plan.tokenizer.with_tokens(plan.new_tokens))
-        split = data.split or "train"
-        self._examples = self._read(split, seed=trainer.seed, shard=shard)
+        self._split = split = data.split or "train"
+        self._build = functools.partial(self._read, split, seed=trainer.seed, shard=shard)
+        self._unused = [self._build()]  # Now, so that a fault shows before the model is made.
         report_cuts(self.task, split, plan.lengths)
         self.num_examples = num_examples(self.task, split) if trainer.steps is None else None
 
     def examples(self, model: T5) -> tf.data.Dataset:
-        return self._examples
+        return self._unused.pop() if self._unused else self._build()
+
+    def files(self) -> list[str]:
+        paths = [path for task in registry.leaf_tasks(self.task) for path in files_of(task, self._split)]
+        if self._has_held_out_loss:
+            paths += files_of(self.task, None)
+        return list(dict.fromkeys(paths))
 
     def scorers(self, model: T5) -> list[Callable[[], dict[str, float]]]:
-        """A task without metrics, such as a pre-training objective, is scored by its held-out loss."""
-        if not isinstance(self.task, seqio.Task) or self.task.metric_fns or not _is_held_out(self.task):
+        if not self._has_held_out_loss:
             return []
         examples = self._read(default_split(self.task), seed=0, repeat=False)
         examples = list(
@@ -55,6 +63,11 @@ class TaskFeed:
         )
         pairs = (pad([example[name] for example in examples]) for name in ("inputs", "targets"))
         return [functools.partial(_held_out_loss, model, features.from_pairs(model.config, *pairs))]
+
+    @property
+    def _has_held_out_loss(self) -> bool:
+        """A task without metrics, such as a pre-training objective, is scored by its held-out loss."""
+        return isinstance(self.task, seqio.Task) and not self.task.metric_fns and _is_held_out(self.task)
 
     def _read(self, split: str, **options: Any) -> tf.data.Dataset:
         options.update(self._plan.lengths)
@@ -69,6 +82,19 @@ def evaluation_tasks(plan: Plan, trained_on: Any) -> list[seqio.Task]:
     return [
         task for name in options.tasks for task in registry.leaf_tasks(registry.get_task(name, tokenizer))
     ]
+
+
+def files_of(task: seqio.Task, split: str | None) -> list[str]:
+    """Returns the files of a split, by default the one that is scored. A function as a source has none."""
+    split = split or default_split(task)
+    if split not in splits_of(task):
+        return []
+    with explained(task, split):
+        if hasattr(task.source, "list_files"):
+            return list(task.source.list_files(split))
+        if isinstance(task.source, seqio.FunctionDataSource):  # Its one shard is the split's name.
+            return []
+        return list(filter(storage.is_file, map(str, task.source.list_shards(split))))
 
 
 def _task_of(data: Data) -> Any:

@@ -3,21 +3,24 @@
 import contextlib
 import dataclasses
 import os
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from t5keras.experiments import devices, feeds, model_folder
+from t5keras import checkpoint_folders
+from t5keras.experiments import devices, feeds, model_folder, run_inputs
 from t5keras.experiments.checkpoints import Checkpoints
 from t5keras.experiments.history import History
 from t5keras.experiments.machine import check_machine
+from t5keras.experiments.metrics_file import Record
 from t5keras.experiments.models import make_model
 from t5keras.experiments.plan import Plan
 from t5keras.experiments.signals import deferred_signals
-from t5keras.experiments.stream import Stream
 from t5keras.experiments.supervisor import Supervisor
-from t5keras.experiments.validation import Record, Validation
+from t5keras.experiments.validation import Validation
 from t5keras.io import storage
+from t5keras.presets.load import open_preset
 from t5keras.workers import Workers
 
 
@@ -52,20 +55,31 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
     steps, steps_per_epoch = plan.schedule(feed.num_examples)
 
     with contextlib.ExitStack() as cleanup:
+        digests, is_complete = {}, False
         if workers.is_chief:
             cleanup.enter_context(model_folder.hold(folder))
-            # Checked again, as another run may have ended there meanwhile.
-            resumes = model_folder.check_model_folder(folder, plan, overwrite)
+            files, names = feeds.data_files(plan, feed, tasks), [task.name for task in tasks]
+            inputs = run_inputs.of_run(plan, folder, files, names)
+            resumes = model_folder.check_model_folder(folder, plan, overwrite, inputs)
         model = make_model(plan, strategy)
-        stream = Stream(feeds.batches(plan, feed, model, shard[1]), shard)
-        validation = Validation(plan, model, folder, tasks, feed.scorers(model))
+        stream = feeds.open_stream(plan, feed, model, shard)
+        validation = Validation(plan, model, folder, tasks, feed.scorers(model), workers.is_chief)
         workers.wait_for_all()  # Each has found its data before the folder changes.
         if workers.is_chief:
-            model_folder.begin(folder, plan, resumes)
+            digests, is_finished = inputs.digests, resumes and model_folder.is_finished(folder)
+            is_complete = is_finished and checkpoint_folders.steps(folder)[-1] >= steps
+            if not resumes:
+                model_folder.clear(folder, plan, inputs)
+            elif not is_complete:
+                validation.recover_best(is_finished)
+            model_folder.begin(folder, plan, trains=not is_complete)
         workers.wait_for_all()
-        checkpoints = Checkpoints(folder, model, stream, experiment.trainer.keep_checkpoints, workers)
-        start = checkpoints.restore()
-        history = cleanup.enter_context(contextlib.closing(History(folder, start, workers.is_chief)))
+        checkpoints = Checkpoints(
+            folder, model, stream, experiment.trainer.keep_checkpoints, workers, digests
+        )
+        start = checkpoints.restore(steps)
+        history = History(folder, start, writes=workers.is_chief and not is_complete)
+        cleanup.callback(history.close)
         signals: list[int] = []
         supervisor = Supervisor(
             experiment, steps, steps_per_epoch, stream, checkpoints, history, validation, signals, workers
@@ -80,9 +94,25 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
 
         step = max(start, steps)
         if workers.is_chief:
-            if experiment.evaluation.keep_best and (best := validation.best(history.records)):
-                step = best.step
-                model._load_preset(best.folder)
-            model.save_to_preset(folder)
+            step = (_keep_model if is_complete else _save_model)(model, folder, validation) or step
             model_folder.finish(folder)
     return Outcome(history.records, workers.of_chief(step), steps_per_epoch, max(signals, default=0))
+
+
+def _save_model(model: Any, folder: str, validation: Validation) -> int | None:
+    """Saves the best model, and returns its step; or else the last model."""
+    step, source = validation.kept_best() or (None, None)
+    if source is not None:
+        model._load_preset(source)
+    model.save_to_preset(folder)
+    return step
+
+
+def _keep_model(model: Any, folder: str, validation: Validation) -> int | None:
+    """A complete run's weights stay as they are. Only its decoding defaults may have changed."""
+    if open_preset(folder).settings != model.settings:
+        model._load_preset(folder)
+        model.save_to_preset(folder)
+    if kept := validation.kept_best():
+        return kept[0]
+    return best.step if (best := validation.logged_best()) else None

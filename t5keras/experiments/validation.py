@@ -2,27 +2,24 @@
 
 import functools
 import os
+import statistics
+import sys
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from t5keras.errors import DataWarning
+from t5keras.evaluation.best import OF_A_FILE, Best, BestModels, best_folder, read_record
 from t5keras.evaluation.callback import TaskEvaluation
 from t5keras.evaluation.evaluator import evaluate_texts
-from t5keras.experiments.model_folder import BEST
+from t5keras.evaluation.task_split import read_tasks
+from t5keras.experiments.metrics_file import Record, read_records
 from t5keras.experiments.plan import Plan
 from t5keras.experiments.splits import Split
+from t5keras.hub import CONFIG_FILE
 from t5keras.io import storage
+from t5keras.presets.save import copy_preset
 from t5keras.t5 import T5
-
-Record = dict[str, Any]
-
-_FILE = "validation"  # The name of the best model's folder, for a file.
-
-
-class Best(NamedTuple):
-    step: int
-    folder: str
 
 
 class Validation:
@@ -31,6 +28,7 @@ class Validation:
     Args:
         tasks: Tasks of the registry to generate for.
         scorers: Further functions that return scores by name.
+        writes: False for a worker that is not the chief.
     """
 
     def __init__(
@@ -40,12 +38,17 @@ class Validation:
         model_dir: str,
         tasks: Sequence[Any],
         scorers: Sequence[Callable[[], Record]] = (),
+        writes: bool = True,
     ) -> None:
         self._model, self._model_dir, self._scorers = model, model_dir, scorers
         self._options = plan.experiment.evaluation
         file, limit = plan.validation, self._options.limit
         self._file = None if file is None else Split(file.inputs[:limit], file.targets[:limit])
-        self._tasks = tasks
+        self._tasks, self._writes = tasks, writes
+        # Whose best becomes the folder's model. Several tasks each have their own, so then there is none.
+        self._chooser = OF_A_FILE if self._file else tasks[0].name if len(tasks) == 1 else None
+        if not self._options.keep_best:
+            self._chooser = None
         if tasks:  # A fault should show before the folder is touched.
             self._task_evaluation(None)
 
@@ -53,33 +56,66 @@ class Validation:
     def _callback(self) -> TaskEvaluation:
         return self._task_evaluation(self._model_dir)
 
+    @functools.cached_property
+    def _file_best(self) -> BestModels:
+        models = BestModels(self._model_dir if self._writes else None)
+        models.restore(OF_A_FILE, None, len(self._file.inputs) if self._file else 0)
+        return models
+
     def __bool__(self) -> bool:
         return bool(self._file or self._tasks or self._scorers)
 
-    def run(self, step: int, earlier: Sequence[Record]) -> Record:
-        """Returns the scores. `earlier` are the run's records so far. Step 0 is never kept as the best."""
+    def run(self, step: int) -> Record:
+        """Returns the scores. Step 0 is never kept as the best."""
         scores: Record = {}
         for scorer in self._scorers:
             scores.update(scorer())
         if self._file:
             scores.update(self._score_file(self._file))
-            latest = {"step": step, **scores}
-            if self._options.keep_best and best_record([*earlier, latest]) is latest:
-                self._model.save_to_preset(os.path.join(self._model_dir, BEST, _FILE))
+            if self._chooser and step:
+                best = _best_of_file({"step": step, **scores}, len(self._file.inputs))
+                self._file_best.offer(OF_A_FILE, best, self._model.save_to_preset)
         if self._tasks:
             logs = self._callback.evaluate(step)
             scores.update({name: value for name, value in logs.items() if not name.endswith("/score")})
         return scores
 
-    def best(self, records: Sequence[Record]) -> Best | None:
-        """Returns the run's best model. Several tasks each have their own, so then there is none."""
-        steps = {}
-        if self._file and (record := best_record(records)):
-            steps = {_FILE: record["step"]}
-        elif len(self._tasks) == 1:
-            steps = {name: best.step for name, best in self._callback.best.items()}
-        found = [Best(step, os.path.join(self._model_dir, BEST, name)) for name, step in steps.items()]
-        return found[0] if found and storage.is_folder(found[0].folder) else None
+    def kept_best(self) -> tuple[int, str] | None:
+        """Returns the step and the folder of the model that the run should end with, if not the last."""
+        if self._chooser and (best := read_record(self._model_dir, self._chooser)):
+            return best.step, best_folder(self._model_dir, self._chooser).path
+        return None
+
+    def logged_best(self) -> Best | None:
+        """Returns the best step by the run's log, which is what remains when `best/` is deleted."""
+        records = [record for record in read_records(self._model_dir) if record["step"]]
+        found = []
+        if self._chooser and self._file:
+            found = [_best_of_file(r, len(self._file.inputs)) for r in records if "val_loss" in r]
+        elif self._chooser:
+            (part,) = read_tasks(
+                self._tasks[0], self._model.tokenizer, self._options.split, self._options.limit
+            )
+            for record in records:
+                prefix = f"{self._chooser}/"
+                if metrics := {k.removeprefix(prefix): v for k, v in record.items() if k.startswith(prefix)}:
+                    score = statistics.fmean(metrics.values())
+                    found.append(Best(record["step"], score, metrics, part.split, len(part.examples)))
+        return max(found, key=lambda best: best.merit, default=None)
+
+    def recover_best(self, is_finished: bool) -> None:
+        """Before more steps, gives `best/` the model to beat. A finished run has it as the folder's own."""
+        if not self._chooser or self.kept_best() or (best := self.logged_best()) is None:
+            return
+        folder = best_folder(self._model_dir, self._chooser)
+        has_model = storage.is_file(os.path.join(folder.path, CONFIG_FILE))
+        if not has_model and not is_finished:
+            print(f"{folder.path} is gone, so the best of the steps to come is kept.", file=sys.stderr)
+            return
+        source = (
+            folder.path if has_model else self._model_dir
+        )  # Format 1 kept a file's best without a record.
+        BestModels(self._model_dir).offer(self._chooser, best, functools.partial(copy_preset, source))
 
     def _task_evaluation(self, folder: str | None) -> TaskEvaluation:
         callback = TaskEvaluation(
@@ -102,13 +138,7 @@ class Validation:
         return sum(map(len, self._model._text_encoder().targets(split.first_targets)))
 
 
-def best_record(records: Sequence[Record]) -> Record | None:
-    """Returns the record with the best mean score on the file. Loss decides ties, as when nothing matches."""
-
-    def merit(record: Record) -> tuple[float, float]:
-        scores = [value for name, value in record.items() if name.startswith("val_") and name != "val_loss"]
-        return sum(scores), -record["val_loss"]
-
-    return max(
-        (record for record in records if record["step"] and "val_loss" in record), key=merit, default=None
-    )
+def _best_of_file(record: Record, examples: int) -> Best:
+    metrics = {name: value for name, value in record.items() if name.startswith("val_")}
+    score = statistics.fmean(value for name, value in metrics.items() if name != "val_loss")
+    return Best(record["step"], score, metrics, None, examples)

@@ -216,7 +216,7 @@ class OutputFolder:
                 storage.remove(path)
         for inner in sorted({inner for name in names for inner in _folders_above(name)}, reverse=True):
             if not self._leads_outside(inner):
-                remove_if_empty(os.path.join(self.path, inner))
+                storage.remove_if_empty(os.path.join(self.path, inner))
 
     def _read_list(self) -> dict[str, Any]:
         if not self.has_list:
@@ -281,7 +281,7 @@ class OutputFolder:
     def _tidy(self, new_folders: list[str]) -> None:
         """A command that wrote nothing leaves nothing. An outer lock's folder is not empty, and so stays."""
         for folder in (self._private, *new_folders):
-            remove_if_empty(folder)
+            storage.remove_if_empty(folder)
 
 
 def _identity(path: storage.Path) -> str:
@@ -327,9 +327,3 @@ def _sync(path: str) -> None:
 def _discard(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
         storage.remove(path)
-
-
-def remove_if_empty(folder: str) -> None:
-    if not storage.is_remote(folder):
-        with contextlib.suppress(OSError):
-            os.rmdir(folder)

@@ -258,5 +258,11 @@ def remove(path: Path) -> None:
         os.remove(path)
 
 
+def remove_if_empty(folder: Path) -> None:
+    if not is_remote(folder):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
 def _without_scheme(url: Path) -> str:
     return os.fspath(url).rpartition("://")[2].strip("/")

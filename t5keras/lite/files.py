@@ -6,6 +6,7 @@ import os
 
 from t5keras.config import T5Config
 from t5keras.errors import InputError
+from t5keras.hub import CONFIG_FILE
 from t5keras.io import storage
 from t5keras.io.json_files import check_version, read_json
 from t5keras.manifest import EXPORT_FILE, EXPORT_FORMAT_VERSION
@@ -27,8 +28,11 @@ def part_names(kind: str, blocks: int) -> list[str]:
 
 
 def is_export(folder: storage.Path) -> bool:
-    path = os.path.join(os.path.expanduser(folder), EXPORT_FILE)
-    return not path.startswith("hf://") and storage.is_file(path)
+    """Where a preset lies beside an export, it was saved over it and is the folder's model."""
+    folder = os.path.expanduser(folder)
+    if folder.startswith("hf://") or not storage.is_file(os.path.join(folder, EXPORT_FILE)):
+        return False
+    return not storage.is_file(os.path.join(folder, CONFIG_FILE))
 
 
 def write_description(folder: str, config: T5Config, tokenizer: Tokenizer) -> None:
@@ -44,7 +48,7 @@ def write_description(folder: str, config: T5Config, tokenizer: Tokenizer) -> No
 
 def read_description(folder: str) -> tuple[T5Config, Tokenizer, Settings]:
     folder = os.path.expanduser(folder)
-    if not is_export(folder):
+    if folder.startswith("hf://") or not storage.is_file(os.path.join(folder, EXPORT_FILE)):
         raise InputError(
             f"{folder} has no {EXPORT_FILE}, so it is not an export. "
             "Make one with `t5keras export --format litert`."

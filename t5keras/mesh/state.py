@@ -1,40 +1,35 @@
 """What decides a mesh's next update besides its weights, in files that know nothing of the mesh."""
 
-import json
 import math
 import os
 
 from t5keras.errors import InputError
 from t5keras.io import storage
-from t5keras.io.json_files import read_json
+from t5keras.io.json_files import read_json, write_json
+from t5keras.io.output_folder import OutputFolder
 from t5keras.mesh.trainer import Trainer
 from t5keras.presets import tensor_file
+from t5keras.presets.folder import MESH_MOMENTS_FILE, MESH_STATE, MESH_STATE_FILE
 
 FORMAT_VERSION = 1
-STATE_FILE = "mesh_state.json"
-MOMENTS_FILE = "mesh_moments.safetensors"
 
 _MOST_STEPS = 2**31 - 1  # What an optimizer's counter is sure to hold.
 
 
 def save_state(folder: storage.Path, trainer: Trainer) -> None:
-    folder, moments = os.path.expanduser(folder), trainer.sharded_optimizer.variables
-    storage.make_folder(folder)
-    path = os.path.join(folder, STATE_FILE)
-    if storage.is_file(path):  # It is written last, so that it never stands beside another step's moments.
-        storage.remove(path)
-    with storage.replace_file(os.path.join(folder, MOMENTS_FILE)) as file:
-        shapes = {name: moment.shape for name, moment in moments.items()}
-        tensor_file.write(file, shapes, lambda name: moments[name].numpy())
-    step = int(trainer.optimizer.iterations.numpy())
-    state = {"format_version": FORMAT_VERSION, "step": step, "dropout_seed": trainer.seed}
-    storage.write_bytes(path, json.dumps(state).encode())
+    moments, step = trainer.sharded_optimizer.variables, int(trainer.optimizer.iterations.numpy())
+    with OutputFolder(folder, MESH_STATE).replacing() as staging:
+        with storage.open_file(os.path.join(staging, MESH_MOMENTS_FILE), "wb") as file:
+            shapes = {name: moment.shape for name, moment in moments.items()}
+            tensor_file.write(file, shapes, lambda name: moments[name].numpy())
+        state = {"format_version": FORMAT_VERSION, "step": step, "dropout_seed": trainer.seed}
+        write_json(os.path.join(staging, MESH_STATE_FILE), state)
 
 
 def load_state(folder: storage.Path, trainer: Trainer) -> None:
     """Checks all of the state before it changes any."""
     path, moments_path = (
-        os.path.join(os.path.expanduser(folder), name) for name in (STATE_FILE, MOMENTS_FILE)
+        os.path.join(os.path.expanduser(folder), name) for name in (MESH_STATE_FILE, MESH_MOMENTS_FILE)
     )
     for needed in (path, moments_path):
         if not storage.is_file(needed):

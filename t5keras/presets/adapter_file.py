@@ -13,8 +13,8 @@ from t5keras.config import T5Config
 from t5keras.errors import DataWarning, InputError, first_line
 from t5keras.io import storage
 from t5keras.io.json_files import check_version
-from t5keras.presets import tensor_file
-from t5keras.presets.load import check_variables
+from t5keras.presets import shards, tensor_file
+from t5keras.presets.load import check_variables, open_preset
 from t5keras.settings import Settings
 from t5keras.text.tokenizer import Tokenizer
 
@@ -82,6 +82,10 @@ def write(
     path = os.path.expanduser(path)
     if storage.is_folder(path):
         path = os.path.join(path, ADAPTER_FILE)
+    if shards.is_weights_file(os.path.basename(path)):
+        raise InputError(f"{path} is the name of a whole model's weights. Give the adapter another name.")
+    if storage.is_file(path) and storage.size(path) and not is_adapter(path):
+        raise InputError(f"{path} is not an adapter of ours to replace. Move it away, or give another name.")
     storage.make_folder(os.path.dirname(path) or ".")
     with storage.replace_file(path) as file:
         shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
@@ -112,6 +116,29 @@ def read(path: storage.Path) -> AdapterFile:
     for entry in entries.values():
         entry.check()
     return AdapterFile(path, config, settings, added_tokens, entries)
+
+
+def is_adapter(path: str) -> bool:
+    try:
+        return storage.is_file(path) and _KEY in tensor_file.read_metadata(path)
+    except InputError:
+        return False
+
+
+def is_part_of(folder: str) -> bool:
+    """Whether a preset's weights include its adapter file. If not, `save_adapter` put that file there."""
+    try:
+        saved, preset = read(folder), open_preset(folder)
+        if preset.config.adapter_size != saved.config.adapter_size:
+            return False
+        kernel, expected = _sampled_kernel(saved.config), saved.entries[_SAMPLE].read()
+        if saved.config.lora_rank:
+            a, b = (saved.entries[kernel.replace("/kernel", f"/lora_{part}")].read() for part in "ab")
+            expected = expected + b[0] @ a
+        found = preset.tensor(kernel)[0]
+    except (InputError, KeyError):
+        return False
+    return found.shape == expected.shape and np.allclose(found, expected, 1e-5, 1e-7)
 
 
 def _sample(config: T5Config, variables: Mapping[str, Any]) -> np.ndarray:

@@ -73,6 +73,14 @@ class Preset:
                 self._check_copy(entry, copy)
             yield name, entry.read()
 
+    def tensor(self, name: str) -> np.ndarray:
+        return self._match(shards.find_tensors(self._source), only_encoder=False)[name][0].read()
+
+    def files(self) -> list[str]:
+        """Returns the paths of the weights, the shape and the settings. It fetches them if need be."""
+        small = filter(None, map(self._source.find, (hub.CONFIG_FILE, MANIFEST_FILE)))
+        return [*sorted({entry.path for entry in shards.find_tensors(self._source).values()}), *small]
+
     def load_into(self, variables: Mapping[str, Any], only_encoder: bool = False) -> None:
         """Assigns each tensor to the variable of its name. Every variable must get one."""
         shapes = self.config.weight_shapes()

@@ -1,6 +1,5 @@
 """Keras's training and test steps, with every real target token weighing the same."""
 
-import json
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +11,10 @@ from t5keras.backend import needs_tensorflow
 from t5keras.data import features
 from t5keras.errors import InputError
 from t5keras.io import storage
-from t5keras.io.json_files import check_version, read_json
+from t5keras.io.json_files import read_versioned, write_json
+from t5keras.io.output_folder import OutputFolder
 from t5keras.layers.base import Tensor
+from t5keras.presets.folder import STATE, STATE_FILE
 from t5keras.settings import whole_number
 from t5keras.training.accumulation import TokenWeightedUpdates
 from t5keras.training.accuracy import TokenAccuracy
@@ -117,16 +118,18 @@ class TokenModel(DistributedModel):
 
     def save_training_state(self, folder: storage.Path) -> None:
         """Writes what decides the next update besides the weights: the optimizer's and dropout's state."""
-        self._training_state().write(os.path.join(folder, "state"), self._checkpoint_options())
-        marker = json.dumps({"format_version": STATE_FORMAT_VERSION}).encode()
-        storage.write_bytes(os.path.join(folder, "state.json"), marker)
+        if self._is_chief:
+            with OutputFolder(folder, STATE).replacing() as staging:
+                self._training_state().write(os.path.join(staging, "state"), self._checkpoint_options())
+                write_json(os.path.join(staging, STATE_FILE), {"format_version": STATE_FORMAT_VERSION})
 
     def load_training_state(self, folder: storage.Path) -> None:
         """Reads what `save_training_state` wrote. Call it after `compile`, which starts an optimizer anew."""
-        marker = os.path.join(folder, "state.json")
+        folder = os.path.expanduser(folder)
+        marker = os.path.join(folder, STATE_FILE)
         if not (storage.is_file(marker) and storage.is_file(os.path.join(folder, "state.index"))):
             raise InputError(f"{folder} holds no training state. save_training_state writes one.")
-        check_version(marker, read_json(marker), STATE_FORMAT_VERSION)
+        read_versioned(marker, STATE_FORMAT_VERSION)
         state = self._training_state()
         state.read(os.path.join(folder, "state"), self._checkpoint_options()).assert_consumed()
 

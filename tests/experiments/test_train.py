@@ -11,7 +11,6 @@ import subprocess
 import sys
 import time
 
-import filelock
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -19,12 +18,12 @@ import yaml
 
 from t5keras import InputError, checkpoint_folders
 from t5keras.cli.main import main
-from t5keras.experiments import feeds, model_folder
+from t5keras.experiments import feeds, model_folder, run_inputs
 from t5keras.experiments.plan import make_plan
 from t5keras.experiments.progress import Progress
-from t5keras.experiments.validation import best_record
+from t5keras.experiments.validation import _best_of_file
 from t5keras.experiments.yaml_files import load_experiment
-from t5keras.io import storage
+from t5keras.io import locks, storage
 from t5keras.presets import tensor_file
 from t5keras.presets.load import open_preset
 
@@ -101,7 +100,7 @@ def test_a_killed_run_goes_on_to_the_same_weights(command, unbroken, tmp_path, c
     assert main(command(tmp_path)) == 0
     err = capsys.readouterr().err
     assert "Going on from step" in err
-    assert "skipped" not in err
+    assert "used batches" not in err
     np.testing.assert_array_equal(weights(tmp_path), weights(unbroken))
     assert [record["loss"] for record in records(tmp_path)] == [
         record["loss"] for record in records(unbroken)
@@ -131,13 +130,13 @@ def test_sigterm_a_full_disk_and_more_steps_lose_nothing_on_a_remote_folder(
 def test_after_ctrl_c_a_pipeline_that_cannot_be_saved_is_replayed_with_a_warning(
     command, unbroken, tmp_path, monkeypatch, capsys
 ):
-    def with_a_generator(*arguments, batches=feeds.batches):
+    def with_a_generator(*arguments, batches=feeds._packed_batches):
         counter = tf.data.Dataset.from_generator(
             itertools.count, output_signature=tf.TensorSpec([], tf.int32)
         )
         return tf.data.Dataset.zip(batches(*arguments), counter).map(lambda batch, _: batch)
 
-    monkeypatch.setattr(feeds, "batches", with_a_generator)
+    monkeypatch.setattr(feeds, "_packed_batches", with_a_generator)
     with monkeypatch.context() as patch:
         at_step(patch, 9, lambda: signal.raise_signal(signal.SIGINT))
         assert main(command(tmp_path)) == 128 + signal.SIGINT
@@ -146,14 +145,14 @@ def test_after_ctrl_c_a_pipeline_that_cannot_be_saved_is_replayed_with_a_warning
     with open(tmp_path / "metrics.jsonl", "a") as log:
         log.write('[]\n{"note": "no step"}\n{"step": 1')
     assert main(command(tmp_path)) == 0
-    assert "10 batches are skipped" in capsys.readouterr().err
+    assert "10 used batches again" in capsys.readouterr().err
     np.testing.assert_array_equal(weights(tmp_path), weights(unbroken))
 
 
 def test_another_experiment_and_a_folder_in_use_are_refused(command, unbroken, capsys):
     assert main(command(unbroken, "trainer.seed=1")) == 2
     assert "its trainer.seed is 0, not 1" in capsys.readouterr().err
-    with filelock.FileLock(unbroken / ".lock"):
+    with locks.lock(str(unbroken / ".t5keras")):
         assert main(command(unbroken)) == 2
     assert "Another run is using" in capsys.readouterr().err
 
@@ -164,11 +163,12 @@ def test_overwrite_resumes_its_own_unfinished_run_and_keeps_the_weights_of_anoth
     folder = str(shutil.copytree(unbroken, tmp_path / "run"))
     same, other = (make_plan(load_experiment(command(folder)[1], sets)) for sets in ([], ["trainer.seed=1"]))
     assert not model_folder.check_model_folder(folder, same, overwrite=True)
-    model_folder.begin(folder, same, resumes=True)
+    model_folder.begin(folder, same)
     os.remove(f"{folder}/model.safetensors")
     assert model_folder.check_model_folder(folder, same, overwrite=True)
     assert not model_folder.check_model_folder(folder, other, overwrite=True)
-    model_folder.begin(folder, other, resumes=False)
+    with model_folder.hold(folder):
+        model_folder.clear(folder, other, run_inputs.of_plan(other))
     assert checkpoint_folders.steps(folder) == []
     np.testing.assert_array_equal(weights(folder), weights(unbroken))
 
@@ -194,8 +194,9 @@ def test_a_changed_vocabulary_and_a_users_own_logs_are_refused(command, unbroken
     with pytest.raises(InputError, match="another vocabulary"):
         model_folder.check_model_folder(str(unbroken), changed, overwrite=False)
     folder = shutil.copytree(unbroken, tmp_path / "model")
+    shutil.rmtree(folder / ".t5keras")
     (folder / "params.yaml").write_text("mine: true")
-    with pytest.raises(InputError, match="of its own, which a run would replace"):
+    with pytest.raises(InputError, match=r"params\.yaml is not ours"):
         model_folder.check_model_folder(str(folder), plan, overwrite=True)
 
 
@@ -209,4 +210,4 @@ def test_a_changed_vocabulary_and_a_users_own_logs_are_refused(command, unbroken
 )
 def test_the_best_step_has_the_highest_score_and_then_the_least_loss(scores, best):
     logged = [{"step": step, "val_bleu": bleu, "val_loss": loss} for step, (bleu, loss) in enumerate(scores)]
-    assert best_record([*logged, {"step": 9, "loss": 0.0}])["step"] == best
+    assert max((_best_of_file(record, 4) for record in logged[1:]), key=lambda one: one.merit).step == best

@@ -19,6 +19,10 @@ def tokenizer():
     return Tokenizer.from_preset("t5-small").with_tokens(["{", "\n"])
 
 
+def contents(folder):
+    return {name: (folder / name).read_bytes() for name in storage.list_files(folder) if name[0] != "."}
+
+
 @pytest.mark.parametrize("architecture", ["encoder_decoder", "shared", "language_model", "prefix_lm"])
 @pytest.mark.parametrize("variant", [{}, {"feed_forward": "gated_gelu", "tie_embeddings": False}])
 def test_every_architecture_comes_back_as_it_was(tmp_path, config, save, architecture, variant):
@@ -47,17 +51,17 @@ def test_saving_again_removes_stale_files_and_no_others(tmp_path, config, save, 
     (tmp_path / "checkpoints").mkdir()
     (tmp_path / "adapter.safetensors").write_text("mine")
     save(tmp_path, config.replace(vocab_size=32128), tokenizer, max_shard_size=4000)
-    (tmp_path / ".preset.partial").mkdir()
-    (tmp_path / ".preset.partial" / "model.safetensors").write_text("left by a killed process")
+    (tmp_path / ".t5keras/preset").mkdir()
+    (tmp_path / ".t5keras/preset/spiece.model").write_text("left by a killed process")
     save(tmp_path, config)
     preset = {"config.json", "generation_config.json", "model.safetensors", "t5keras.json"}
-    assert set(os.listdir(tmp_path)) == {"checkpoints", "adapter.safetensors", *preset}
+    assert set(os.listdir(tmp_path)) == {"checkpoints", "adapter.safetensors", ".t5keras", *preset}
 
 
-@pytest.mark.parametrize("failing", ["model-00002", "index.json", "t5keras.json", ".config.json"])
+@pytest.mark.parametrize("failing", ["model-00002", "index.json", "t5keras.json", "config.json"])
 def test_a_full_disk_leaves_the_earlier_preset(tmp_path, config, save, monkeypatch, failing):
     save(tmp_path, config, max_shard_size=4000)
-    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    before = contents(tmp_path)
     open_file = storage.open_file
 
     def open_unless_full(path, mode="rb"):
@@ -68,7 +72,7 @@ def test_a_full_disk_leaves_the_earlier_preset(tmp_path, config, save, monkeypat
     monkeypatch.setattr(storage, "open_file", open_unless_full)
     with pytest.raises(OSError, match="No space"):
         save(tmp_path, config.replace(dropout_rate=0.3), seed=1, max_shard_size=4000)
-    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize("moves_before", range(4))
@@ -80,17 +84,14 @@ def test_ctrl_c_among_the_moves_still_leaves_one_whole_preset(
     rename, moves = storage.rename, itertools.count()
 
     def rename_or_interrupt(source, target):
-        if ".preset.partial" not in target and next(moves) == moves_before:
+        if ".t5keras" not in target and next(moves) == moves_before:
             raise KeyboardInterrupt
         rename(source, target)
 
     monkeypatch.setattr(storage, "rename", rename_or_interrupt)
     with pytest.raises(KeyboardInterrupt):
         save(tmp_path / "model", config.replace(d_ff=5), seed=1)
-    found, expected = (
-        {p.name: p.read_bytes() for p in (tmp_path / n).iterdir()} for n in ("model", "expected")
-    )
-    assert found == expected
+    assert contents(tmp_path / "model") == contents(tmp_path / "expected")
 
 
 def test_saving_holds_a_small_part_of_the_weights_at_a_time(tmp_path, config):

@@ -17,7 +17,7 @@ from t5keras.evaluation.evaluator import evaluate_task
 from t5keras.experiments import devices
 from t5keras.experiments.imports import allowed_imports
 from t5keras.experiments.machine import check_machine
-from t5keras.experiments.model_folder import check_model_folder
+from t5keras.experiments.model_folder import Occupied
 from t5keras.experiments.plan import make_plan
 from t5keras.experiments.schema import Experiment
 from t5keras.experiments.studies import study_folder
@@ -145,11 +145,11 @@ def _free_memory() -> None:
 def _train(stage: Stage, output: str) -> Scores:
     plan, folder = make_plan(stage.runnable(output)), stage.folder(output)
     try:
-        check_model_folder(folder, plan, overwrite=False)
-    except InputError as error:
-        cause = str(error).partition(" Give ")[0]
-        raise InputError(f"{cause} Undo that change, or delete the folder to start the stage anew.") from None
-    outcome = train(plan, folder)
+        outcome = train(plan, folder)
+    except Occupied as error:
+        raise InputError(
+            f"{error.cause}. Undo that change, or delete the folder to start the stage anew."
+        ) from None
     scores = {
         task: study_folder.read_metrics(os.path.join(_best(stage, output, task), best.RECORD_FILE))
         for task in stage.experiment.evaluation.tasks or ()
