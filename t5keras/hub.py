@@ -7,7 +7,6 @@ import json
 import os
 import re
 import sys
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -104,12 +103,9 @@ class _Repository(Source):
         try:
             return super().read_json(file)
         except _Unlisted:
-            warnings.warn(
-                f"{self.name}: its list of files could not be fetched from the Hugging Face Hub, so only "
-                "cached files are used. A template or added tokens may be missing until it is loaded once "
-                "with a connection.",
-                stacklevel=1,
-            )
+            # Transformers caches every file that it saved. It knows nothing of our template and added tokens.
+            if file == CONFIG_FILE or "transformers_version" not in (self.read_json(CONFIG_FILE) or ()):
+                raise
             return None
 
     @functools.cached_property

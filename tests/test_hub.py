@@ -95,16 +95,25 @@ def test_a_release_cached_file_by_file_needs_no_network(server):
     assert server.requests == []
 
 
-def test_a_model_cached_file_by_file_loads_offline_with_a_warning_and_is_completed_online(server):
+def test_a_model_cached_file_by_file_is_refused_offline_and_completed_online(server):
     server.commit({"t5keras.json": TEMPLATE})
     for file in ("config.json", "model.safetensors"):
         huggingface_hub.hf_hub_download("team/model", file)
-    with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning, match="only cached files"):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match="only a part"):
         server.fail("HF_HUB_OFFLINE", patch)
-        assert open_preset("hf://team/model").config.d_ff == 7
+        open_preset("hf://team/model")
     server.downloads.clear()
     assert load("hf://team/model") == (7, "{a}", b"weights")
     assert server.downloads == ["t5keras.json"]
+
+
+def test_what_transformers_saved_and_cached_loads_offline(server, monkeypatch):
+    server.commit({"config.json": config(7).replace(b"{", b'{"transformers_version": "5.0.0", ', 1)})
+    for file in ("config.json", "model.safetensors"):
+        huggingface_hub.hf_hub_download("team/model", file)
+    server.fail("HF_HUB_OFFLINE", monkeypatch)
+    preset = open_preset("hf://team/model")
+    assert (preset.config.d_ff, preset.settings.template) == (7, None)
 
 
 def test_what_the_first_release_cached_is_whole_offline_and_not_fetched_again(server, tmp_path):

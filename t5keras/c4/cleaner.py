@@ -1,7 +1,6 @@
 """Applies the rules that need only one page."""
 
 import re
-import warnings
 from collections.abc import Callable
 
 from t5keras.c4 import rules
@@ -9,7 +8,7 @@ from t5keras.c4.bad_words import BadWords, pinned_list
 from t5keras.c4.lists import read_entries
 from t5keras.c4.settings import Settings
 from t5keras.c4.tally import Tally
-from t5keras.errors import DataWarning, InputError
+from t5keras.errors import InputError
 
 
 class Cleaner:
@@ -98,11 +97,9 @@ def _word_list(settings: Settings) -> list[str]:
     if settings.badwords is not None:
         entries = list(read_entries(settings.badwords, "--badwords", settings.encoding))
         if several := [(number, entry) for number, entry in entries if re.search(r"[,;\t]", entry)]:
-            warnings.warn(
-                f"{settings.badwords}, line {several[0][0]}: {several[0][1]!r:.60} is sought as one phrase. "
-                "If those are several entries, give each a line of its own.",
-                DataWarning,
-                stacklevel=3,
+            raise InputError(
+                f"{settings.badwords}, line {several[0][0]}: {several[0][1]!r:.60} could be one phrase or "
+                "several entries. Give each entry a line of its own, without commas, semicolons or tabs."
             )
         return [entry for _, entry in entries]
     if settings.language != "en":

@@ -120,11 +120,9 @@ def _lines(form: Form, examples: Sequence[Prediction], labels: Sequence[Any]) ->
         {int(e.fields[form.numbered_by]): label for e, label in zip(examples, labels, strict=True)}.items()
     )
     if len(rows) < len(examples) and form.numbered_by == "idx":
-        warnings.warn(
-            f"{form.file}: {len(examples) - len(rows):,} example(s) share their idx with another, and are "
-            "left out. The task's file has been changed: download it again.",
-            DataWarning,
-            stacklevel=2,
+        raise InputError(
+            f"{form.file}: {len(examples) - len(rows):,} example(s) share their idx with another. "
+            "The task's file has been changed: download it again."
         )
     if form.file.endswith(".tsv"):
         yield "index\tprediction"

@@ -7,7 +7,7 @@ import pytest
 
 from t5keras import c4
 from t5keras.c4 import bad_words, urls
-from t5keras.errors import DataWarning, InputError
+from t5keras.errors import InputError
 
 WORDS = b"turnip\nrotten egg\n"
 
@@ -139,9 +139,9 @@ def test_an_entry_that_could_match_nothing_is_refused_by_line(tmp_path, rule, en
         urls.read_list(tmp_path / "list", rule)
 
 
-def test_several_words_on_a_line_are_not_silently_one_phrase(tmp_path):
+def test_several_words_on_a_line_are_refused(tmp_path):
     (tmp_path / "list").write_text("leek\nturnip, swede\n")
-    with pytest.warns(DataWarning, match="line 2: 'turnip, swede' is sought as one phrase"):
+    with pytest.raises(InputError, match="line 2: 'turnip, swede'"):
         c4.Cleaner(c4.Settings(badwords=tmp_path / "list"))
 
 

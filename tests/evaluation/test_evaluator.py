@@ -108,8 +108,8 @@ def test_a_target_outside_the_labels_is_named_before_the_model_is_used():
     assert model.calls == []
 
 
-def test_text_that_is_not_utf8_is_not_lost_silently():
-    with pytest.warns(DataWarning, match="example 2 is not UTF-8"):
+def test_text_that_is_not_utf8_is_refused():
+    with pytest.raises(InputError, match="example 2 is not UTF-8"):
         evaluate_task(Scripted(), task(pairs=[(b"tea:", b"green"), (b"caf\xe9:", b"black")]))
 
 

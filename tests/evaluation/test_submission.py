@@ -73,6 +73,6 @@ def test_other_tasks_have_no_file(tmp_path):
         write(tmp_path, "squad_v010_allanswers", ["a"])
 
 
-def test_examples_that_share_an_index_are_not_dropped_silently(tmp_path):
-    with pytest.warns(DataWarning, match=r"CB.jsonl: 1 example\(s\) share their idx"):
+def test_examples_that_share_an_index_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"CB.jsonl: 1 example\(s\) share their idx"):
         write(tmp_path, "super_glue_cb_v102", [0, 1], [{"idx": 3}] * 2)

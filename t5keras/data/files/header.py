@@ -1,12 +1,10 @@
 """Tells whether the first row of a table is a header or an example, and asks where it could be either."""
 
 import re
-import warnings
 from collections.abc import Sequence
 
 from t5keras.data.files import chat
 from t5keras.data.files.columns import AmbiguityError, Wanted, is_id, is_number, is_usual, listed
-from t5keras.errors import DataWarning
 from t5keras.io.records import Top, column_key, plain_name, starts_as_json
 from t5keras.io.source import Source
 from t5keras.io.text import head_text
@@ -67,13 +65,10 @@ def hides_table(source: Source, wanted: Wanted) -> bool:
         keys = re.findall(r'"([^"\n]*)"\s*:', head[:2000])
         if any(is_usual(key) or key in (*chat.NAMES, *wanted.fields) for key in keys):
             return True
-        warnings.warn(
-            f"{source.name} starts like JSON, but each whole line is read as an input. "
-            "To read one key, name it with --input-column.",
-            DataWarning,
-            stacklevel=2,
+        raise AmbiguityError(
+            f"{source.name} starts like JSON, with no usual key for the input. Name one with --input-column, "
+            "or give --no-header to take each whole line."
         )
-        return False
     cells = [cell.strip() for cell in re.split(r"[;\t]|,(?! )", line.replace('"', ""))]
     if len(cells) == 1 or not any(is_usual(cell) or cell in wanted.fields for cell in cells):
         return False

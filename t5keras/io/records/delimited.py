@@ -4,10 +4,9 @@ import contextlib
 import csv
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
-from t5keras.errors import DataWarning, InputError
+from t5keras.errors import InputError
 from t5keras.io.records.table import (
     MAX_COLUMNS,
     SAMPLE_ROWS,
@@ -108,16 +107,15 @@ def _split_tabs(name: str, lines: Iterator[str]) -> Iterator[Row]:
             bare = '"' in (_UNFINISHED_FIELD.sub("", rest) if len(window) == _WINDOW else rest)
             if quoted := not bare and _needs_quoting(window, text, first=not done):
                 break
-            if not doubt and (wrapped := _QUOTED_FIELD.search(text)):
-                doubt = done + 1 + text.count("\n", 0, wrapped.start())
+            if not bare and (wrapped := _QUOTED_FIELD.search(text)):
+                bare = not _could_be_quoting(window, text, rest)
+                doubt = doubt or done + 1 + text.count("\n", 0, wrapped.start())
         yield from (Row(number, line.split("\t")) for number, line in enumerate(window, done + 1))
         done += len(window)
     if doubt and not bare:
-        warnings.warn(
-            f"{name}, line {doubt}: the quotes around a field are kept as part of its text. "
-            "If a spreadsheet added them, save the file as CSV instead.",
-            DataWarning,
-            stacklevel=2,
+        raise InputError(
+            f"{name}, line {doubt}: the quotes around a field could be part of its text, or a spreadsheet's. "
+            "A TSV does not say which. Save the file as CSV, .xlsx or JSON Lines."
         )
     if quoted:
         yield from _split_quoted(name, itertools.chain(window, lines), "\t", before=done)
@@ -133,3 +131,13 @@ def _needs_quoting(window: Sequence[str], text: str, first: bool) -> bool:
         return True
     spans = '"' in _QUOTED_FIELD.sub("", text) or any("\t" in field or "\n" in field for field in fields)
     return spans and len({line.count("\t") for line in filled}) > 1
+
+
+def _could_be_quoting(window: Sequence[str], text: str, unquoted: str) -> bool:
+    """A writer quotes every text, or those with a tab or line break, or, as Excel does, all with a comma."""
+    fields = _QUOTED_FIELD.findall(text)
+    return (
+        all('"' in line for line in window[1:] if line.strip())
+        or any(not field or "\t" in field or "\n" in field for field in fields)
+        or any(mark not in unquoted and all(mark in field for field in fields) for mark in ",;")
+    )

@@ -20,7 +20,7 @@ _ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-F])_")
 
 
 def read_workbook(name: str, file: BinaryIO, layout: Layout) -> Table:
-    """Reads the visible sheet whose header has the most of the expected names, or else the first."""
+    """Reads the visible sheet whose header has the most of the expected names."""
     book, names = _open(name, file, formulas=False), {}
     for sheet in book.worksheets:
         if sheet.sheet_state == "visible":
@@ -30,6 +30,11 @@ def read_workbook(name: str, file: BinaryIO, layout: Layout) -> Table:
     if not names:
         return from_rows(name, [], layout, None)
     title = max(names, key=names.__getitem__)
+    if len(alike := [other for other in names if names[other] == names[title]]) > 1:
+        raise InputError(
+            f"{name}: any of the sheets {', '.join(map(repr, alike))} could be the one to read. "
+            "Save it as a file of its own, or hide the others."
+        )
     if len(names) > 1:
         warnings.warn(
             f"{name}: of the sheets {', '.join(map(repr, names))}, only {title!r} is read. "

@@ -87,6 +87,12 @@ def test_the_sheet_with_the_columns_is_read_and_named(tmp_path):
         assert list(read_examples(path)) == [Example("a", "b", 2)]
 
 
+def test_two_sheets_with_the_columns_are_refused(tmp_path):
+    rows = [["text", "label"], ["a", "b"]]
+    with pytest.raises(InputError, match="'Test', 'Train'"):
+        list(read_examples(save_workbook(tmp_path / "a.xlsx", Test=rows, Train=rows)))
+
+
 @pytest.fixture(params=["parquet", "xlsx"])
 def saved(request, tmp_path):
     if request.param == "parquet":

@@ -91,18 +91,23 @@ def test_lines_are_those_of_the_file(tmp_path):
 
 @pytest.mark.parametrize(
     "texts",
-    [['"Stop," he said.', '5" pipe'], ['"An open quote', 'closes a row later"'], ['"', '"whole"', 'a ""b']],
+    [['"Stop," he said.', '5" pipe'], ['"An open quote', 'closes" a row later'], ['"', '"whole"', 'a ""b']],
 )
 def test_a_bare_quote_in_a_tsv_is_a_character(pairs, texts):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        found = pairs("a.tsv", "text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts))
+    found = pairs("a.tsv", "text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts))
     assert found == [(text, "x") for text in texts]
 
 
-def test_quotes_in_a_tsv_that_could_be_either_are_kept_aloud(pairs):
-    with pytest.warns(DataWarning, match="line 2: the quotes"):
-        assert pairs("a.tsv", 'text\tlabel\n"Well, no."\tx\n') == [('"Well, no."', "x")]
+@pytest.mark.parametrize("rows", ['"Well, no."\tx\nYes\tx\n', '"No"\t1\n"Yes"\t2\n', '"a\tx\nb"\tx\n'])
+def test_quotes_in_a_tsv_that_a_spreadsheet_may_have_added_are_refused(pairs, rows):
+    with pytest.raises(InputError, match="line 2: the quotes"):
+        pairs("a.tsv", f"text\tlabel\n{rows}")
+
+
+@pytest.mark.parametrize("texts", [['"No."', "Yes"], ['"Well, no."', "Oh, yes"]])
+def test_quotes_in_a_tsv_that_no_writer_would_add_are_text(pairs, texts):
+    rows = [(text, "x") for text in texts]
+    assert pairs("a.tsv", "text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts)) == rows
 
 
 @pytest.mark.parametrize("before", [998, 999, 1500])
@@ -111,10 +116,10 @@ def test_quoting_that_first_shows_deep_in_a_tsv_is_understood(pairs, before):
     assert pairs("a.tsv", delimited([("input", "target"), *rows], delimiter="\t")) == rows
 
 
-def test_quotes_that_were_kept_before_the_quoting_showed_are_told_of(pairs):
+def test_quotes_that_were_kept_before_the_quoting_showed_are_refused(pairs):
     content = 'text\tlabel\n"Well, no."\tx\n' + "plain\tx\n" * 1000 + '"a ""b"""\tx\n'
-    with pytest.warns(DataWarning, match="line 2: the quotes"):
-        assert pairs("a.tsv", content)[-1] == ('a "b"', "x")
+    with pytest.raises(InputError, match="line 2: the quotes"):
+        pairs("a.tsv", content)
 
 
 def test_a_label_that_is_also_a_column_name_makes_no_header(pairs):
@@ -147,8 +152,8 @@ def test_a_table_with_no_file_name_to_show_it_is_known_by_its_columns(pairs, con
 
 
 def test_json_lines_can_be_the_inputs_themselves(pairs):
-    with pytest.warns(DataWarning, match="each whole line is read as an input.*--input-column"):
-        assert pairs("a.txt", '{"city": "Rome"}', require_targets=False) == [('{"city": "Rome"}', None)]
+    with pytest.raises(InputError, match=r"--input-column.*--no-header"):
+        pairs("a.txt", '{"city": "Rome"}', require_targets=False)
     assert pairs("a.txt", '{"text": "a"}', require_targets=False, header=False) == [('{"text": "a"}', None)]
 
 

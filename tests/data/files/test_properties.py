@@ -85,12 +85,14 @@ def test_a_tsv_with_one_bare_quote_keeps_every_quote(folder, rows):
 
 
 @given(ROWS)
-def test_a_tsv_from_a_csv_writer_is_read_back_or_its_quotes_are_told_of(folder, rows):
+def test_a_tsv_from_a_csv_writer_is_read_back_or_refused_for_its_quotes(folder, rows):
     text = io.StringIO()
     csv.writer(text, delimiter="\t").writerows([("text", "label"), *rows])
     (folder / "a.tsv").write_bytes(text.getvalue().encode())
-    pairs, notices = read(folder / "a.tsv")
-    assert pairs == rows or "quotes around a field are kept" in notices[0]
+    try:
+        assert read(folder / "a.tsv")[0] == rows
+    except InputError as error:
+        assert "quotes around a field" in str(error)
 
 
 ANY = st.text(st.characters(codec="utf-8"), min_size=1).filter(str.strip)
