@@ -104,12 +104,14 @@ class Settings:
     Attributes:
         template: Put around a user's text, as in `summarize: {text}`; see `Template`.
         input_length: Longer inputs are cut to this many tokens, the last one being EOS.
+        truncation: Where a filled template loses them: in its `longest_field`, or at its `end`.
         target_length: The same for targets, in training and scoring.
         decoding: The defaults of `generate`.
     """
 
     template: str | None = None
     input_length: int = 512
+    truncation: str = "longest_field"
     target_length: int = 512
     decoding: Decoding = Decoding()
 
@@ -118,6 +120,8 @@ class Settings:
             object.__setattr__(self, name, whole_number(name, getattr(self, name), 2, MAX_LENGTH))
         if not isinstance(self.template, str | None):
             raise InputError(f"template must be a string, not {self.template!r}.")
+        if self.truncation not in ("longest_field", "end"):
+            raise InputError(f"truncation must be 'longest_field' or 'end', not {self.truncation!r}.")
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -129,4 +133,6 @@ class Settings:
         if not isinstance(decoding, Mapping):
             raise InputError(f"decoding must be a mapping of options, not {decoding!r}.")
         check_names(Decoding, decoding, "decoding option")
+        if values.get("template") is not None:  # Format 1 has no such key, and its models were trained so.
+            values = {"truncation": "end", **values}
         return cls(**{**values, "decoding": Decoding(**decoding)})

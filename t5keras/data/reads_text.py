@@ -45,7 +45,17 @@ class ReadsText:
         )
         if settings.template is not None:
             Template(settings.template)
-        self.settings = settings
+        if settings.template != self.template:  # `end` belongs to the template that was trained with it.
+            self.settings = dataclasses.replace(settings, truncation="longest_field")
+
+    @property
+    def truncation(self) -> str:
+        """Where a filled template that is too long loses tokens: in its `longest_field`, or at its `end`."""
+        return self.settings.truncation
+
+    @truncation.setter
+    def truncation(self, value: str) -> None:
+        self.settings = dataclasses.replace(self.settings, truncation=value)
 
     @property
     def input_length(self) -> int:

@@ -27,7 +27,8 @@ class TensorEncoder:
 
     def encode(self, batch: Any, kind: str) -> tf.Tensor:
         """Turns a batch of `inputs` or `targets`, as strings or as ids, into ids padded with 0."""
-        if isinstance(batch, Mapping) or batch.dtype == tf.string:
+        is_text = isinstance(batch, Mapping) or batch.dtype == tf.string
+        if is_text:
             ids = self._tokenize(self._render(batch) if kind == "inputs" else batch)
         else:
             ids = batch.to_tensor() if isinstance(batch, tf.RaggedTensor) else batch
@@ -39,6 +40,8 @@ class TensorEncoder:
         limit = self._limits[kind]
         too_long = tf.reduce_any(ids[:, limit:] > 0, axis=1)
         with tf.control_dependencies([_call_back(note, ids, too_long)]):
+            if is_text and kind == "inputs" and (truncation := self._encoder.field_truncation()):
+                return truncation.truncate_tf(batch, tf.RaggedTensor.from_tensor(ids, padding=0)).to_tensor()
             ids = ids[:, :limit]
         is_last = tf.range(tf.shape(ids)[1]) == limit - 1
         return tf.where(too_long[:, None] & is_last, self._encoder.tokenizer.eos_id, ids)

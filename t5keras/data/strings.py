@@ -11,6 +11,7 @@ from t5keras.settings import Settings
 from t5keras.text import cuts
 from t5keras.text.template import Template
 from t5keras.text.tokenizer import Tokenizer
+from t5keras.text.truncation import FieldTruncation
 
 Text = str | Mapping[str, Any]  # A mapping holds the fields of a template.
 
@@ -75,6 +76,14 @@ class TextEncoder:
     def template(self) -> Template | None:
         return None if self.settings.template is None else Template(self.settings.template)
 
+    def field_truncation(self) -> FieldTruncation | None:
+        """Returns what shortens a filled template, or None if an input just loses its end."""
+        template = self.template
+        if template is None or self.settings.truncation == "end":
+            return None
+        truncation = FieldTruncation(template, self.tokenizer, self.settings.input_length)
+        return truncation if len(template.parts) > 3 or template.parts[-1] else None
+
     def examples(self, inputs: Any) -> tuple[list[Text], bool]:
         """Returns the examples in `inputs`, and whether it is just one: a string, a dict or a table's row."""
         template = self.template
@@ -98,7 +107,13 @@ class TextEncoder:
             if not isinstance(example, Mapping):
                 _check_string(example, "inputs", index)
             texts.append(str(example) if template is None else template.render(example))
-        return cuts.cut(self.tokenizer.encode_batch(texts), self.settings.input_length, "inputs")
+        rows, limit = self.tokenizer.encode_batch(texts), self.settings.input_length
+        kept = cuts.cut(rows, limit, "inputs")
+        too_long = [index for index, ids in enumerate(rows) if len(ids) > limit]
+        if too_long and (truncation := self.field_truncation()):
+            for index in too_long:
+                kept[index] = truncation.truncate(examples[index], rows[index])
+        return kept
 
     def targets(self, texts: Sequence[str], name: str = "targets") -> list[list[int]]:
         for index, text in enumerate(texts):

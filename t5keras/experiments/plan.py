@@ -108,7 +108,7 @@ def make_plan(experiment: Experiment, report: Callable[[str], None] | None = Non
     model, data = experiment.model, experiment.data
     config, lengths = outline(experiment)
     tokenizer, saved = _starting_point(model, config)
-    settings = dataclasses.replace(saved, template=_template(experiment, saved))
+    settings = dataclasses.replace(saved, template=_template(experiment, saved), truncation="longest_field")
     if not data.text:
         settings = dataclasses.replace(
             settings, input_length=lengths["input_length"], target_length=lengths["target_length"]

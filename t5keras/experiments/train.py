@@ -55,12 +55,14 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
     steps, steps_per_epoch = plan.schedule(feed.num_examples)
 
     with contextlib.ExitStack() as cleanup:
-        digests, is_complete = {}, False
+        digests, resumes, is_complete = {}, False, False
         if workers.is_chief:
             cleanup.enter_context(model_folder.hold(folder))
             files, names = feeds.data_files(plan, feed, tasks), [task.name for task in tasks]
             inputs = run_inputs.of_run(plan, folder, files, names)
             resumes = model_folder.check_model_folder(folder, plan, overwrite, inputs)
+        if workers.of_chief(resumes):
+            plan = _truncating_as_before(plan, folder)
         model = make_model(plan, strategy)
         stream = feeds.open_stream(plan, feed, model, shard)
         validation = Validation(plan, model, folder, tasks, feed.scorers(model), workers.is_chief)
@@ -97,6 +99,12 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
             step = (_keep_model if is_complete else _save_model)(model, folder, validation) or step
             model_folder.finish(folder)
     return Outcome(history.records, workers.of_chief(step), steps_per_epoch, max(signals, default=0))
+
+
+def _truncating_as_before(plan: Plan, folder: str) -> Plan:
+    """A run of format 1 truncated a filled template at its end, and has to go on so."""
+    truncation = open_preset(str(checkpoint_folders.latest(folder))).settings.truncation
+    return dataclasses.replace(plan, settings=dataclasses.replace(plan.settings, truncation=truncation))
 
 
 def _save_model(model: Any, folder: str, validation: Validation) -> int | None:

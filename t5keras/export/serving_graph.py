@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from t5keras.data.packing import pack_inputs
+from t5keras.data.strings import TextEncoder
 from t5keras.decoding.beam import BeamSearch
 from t5keras.decoding.greedy import Greedy
 from t5keras.decoding.loop import decode
@@ -24,7 +25,10 @@ def generate(
 ) -> dict[str, tf.Tensor]:
     """Returns `outputs`, `scores` and `tokens` for a vector of strings, or a dict with one for each field."""
     texts = inputs if settings.template is None else Template(settings.template).render_tf(inputs)
-    ids, lengths = graph_ops.cut(tokenizer.encode_tf(texts), settings.input_length)
+    rows = tokenizer.encode_tf(texts)
+    if truncation := TextEncoder(tokenizer, settings).field_truncation():
+        rows = truncation.truncate_tf(inputs, rows)
+    ids, lengths = graph_ops.cut(rows, settings.input_length)
     tokens, scores = _search(backbone, ids, lengths, settings.decoding, tokenizer.vocab_size)
     return {"outputs": tokenizer.decode_tf(tokens), "scores": scores, "tokens": tokens}
 

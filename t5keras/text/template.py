@@ -54,21 +54,30 @@ class Template:
     def fields(self) -> tuple[str, ...]:
         """The distinct field names, in order."""
         names: dict[str, str] = {}
-        for name in self._parts[1::2]:
+        for name in self.parts[1::2]:
             names.setdefault(field_key(name), name)
         return tuple(names.values())
 
     def render(self, example: str | Mapping[str, Any]) -> str:
         """Fills the fields from a mapping, or the only field from a string."""
-        parts = list(self._parts)
+        return "".join(self.fill(example))
+
+    def fill(self, example: str | Mapping[str, Any]) -> list[str]:
+        """Returns `parts` with each field's text in place of its name."""
+        parts = list(self.parts)
         parts[1::2] = [_as_text(name, value) for name, value in self._values(example)]
-        return "".join(parts)
+        return parts
 
     def render_tf(self, example: Any) -> Any:
         """`render` in a graph, for a string tensor of any shape or a mapping of such tensors."""
         import tensorflow as tf
 
-        parts: list[Any] = list(self._parts)
+        return tf.strings.join(self.fill_tf(example))
+
+    def fill_tf(self, example: Any) -> list[Any]:
+        import tensorflow as tf
+
+        parts: list[Any] = list(self.parts)
         for index, (name, value) in enumerate(self._values(example)):
             tensor = tf.convert_to_tensor(value)
             if tensor.dtype.is_integer:
@@ -76,10 +85,10 @@ class Template:
             if tensor.dtype != tf.string:
                 raise InputError(f"The field {{{name}}} needs strings, not {tensor.dtype.name} values.")
             parts[2 * index + 1] = tensor
-        return tf.strings.join(parts)
+        return parts
 
     @functools.cached_property
-    def _parts(self) -> tuple[str, ...]:
+    def parts(self) -> tuple[str, ...]:
         """Literal text at the even indices, and field names between them."""
         parts, end = [""], 0
         for match in _MARKUP.finditer(self.text):
@@ -99,7 +108,7 @@ class Template:
 
     def _values(self, example: Any) -> list[tuple[str, Any]]:
         """Returns the name and the value for each placeholder."""
-        names = self._parts[1::2]
+        names = self.parts[1::2]
         if isinstance(example, Mapping):
             return [(name, example[self._key(name, example)]) for name in names]
         if len(self.fields) > 1:

@@ -34,6 +34,10 @@ def test_a_mirrored_language_model_takes_one_input_for_each_field(tmp_path):
         model.export(tmp_path)  # Its check gives each field another text.
     saved = saved_model_pb2.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
     assert set(saved.meta_graphs[0].signature_def["serving_default"].inputs) == {"ticket_subject", "body"}
+    found = Served(tmp_path).run({"ticket_subject": ["word " * 100], "body": ["Help"]}, "with_tokens")
+    shortened = model.tokenizer.encode(f"subject: {'word ' * 10} body: Help")
+    assert len(shortened) == 16
+    np.testing.assert_allclose(found["scores"], model.score_ids([shortened], found["tokens"]), atol=1e-3)
 
 
 def test_a_mixed_bfloat16_prefix_lm_passes_the_check_and_is_stored_in_16_bits(tmp_path):
