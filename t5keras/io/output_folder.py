@@ -29,11 +29,14 @@ class Kind:
         name: Names its list in the hidden folder.
         recognize: Returns our files in a folder that has no list, such as a copy without hidden files.
         marker: The file that readers look for. It goes first and comes last, so it never marks a mixture.
+        manifest: A file that only we write. If it is listed and gone, as after `rm folder/*`, the list has
+            outlived its files, and what has their names now is someone else's.
     """
 
     name: str
     recognize: Callable[[str], Iterable[str]]
     marker: str | None = None
+    manifest: str | None = None
 
 
 class OutputFolder:
@@ -226,6 +229,9 @@ class OutputFolder:
         for key in ("files", "incoming", "outgoing") if "incoming" in values else ("files",):
             if not isinstance(values.get(key), list) or not all(map(_is_plain_name, values[key])):
                 raise InputError(f"{self._list} is damaged. Delete it, and run the same command again.")
+        manifest = self._kind.manifest
+        if manifest and manifest in values["files"] and "incoming" not in values:
+            return values if storage.is_file(os.path.join(self.path, manifest)) else {"files": []}
         return values
 
     def _write_list(self, **names: list[str]) -> None:

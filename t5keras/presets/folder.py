@@ -96,6 +96,6 @@ def _versioned(folder: str, name: str) -> dict[str, Any]:
     return values if "format_version" in values else {}
 
 
-PRESET = Kind("preset", _recognize_preset, marker=CONFIG_FILE)
+PRESET = Kind("preset", _recognize_preset, marker=CONFIG_FILE, manifest=MANIFEST_FILE)
 STATE = Kind("state", _recognize_state, marker=STATE_FILE)
 MESH_STATE = Kind("mesh_state", _recognize_mesh_state, marker=MESH_STATE_FILE)

@@ -45,6 +45,21 @@ def test_a_folder_with_part_of_another_model_is_refused(tmp_path, plain, name):
     assert visible(tmp_path) == {name: b"{}"}
 
 
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_another_model_in_a_folder_that_was_emptied_is_not_taken_for_ours(tmp_path, plain, name):
+    plain.save_to_preset(tmp_path)
+    for path in tmp_path.glob("[!.]*"):
+        path.unlink()
+    plant(tmp_path, {name: b"{}"})
+    with pytest.raises(InputError, match="not ours"):
+        plain.save_to_preset(tmp_path)
+    assert visible(tmp_path) == {name: b"{}"}
+
+    (tmp_path / name).unlink()
+    plain.save_to_preset(tmp_path)
+    assert open_preset(tmp_path).config == plain.config
+
+
 def test_the_users_vocabulary_stays_theirs(tmp_path, config, save):
     tokenizer, config = tiny.tokenizer(), config.replace(vocab_size=32128)
     plant(tmp_path / "same", {"spiece.model": tokenizer.model})
