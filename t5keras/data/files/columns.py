@@ -79,12 +79,14 @@ class Choice:
         target: If it is among the inputs and holds a chat, its last turn is the target.
         prefix: A column of task prefixes that no template takes or overrules.
         by_position: Whether the input was taken for its place, and not for its name.
+        rivals: Where the input's name may also be that of a note, the columns whose names say nothing.
     """
 
     inputs: list[str]
     target: str | None
     prefix: str | None
     by_position: bool
+    rivals: list[str]
 
 
 def is_usual(name: str) -> bool:
@@ -125,7 +127,12 @@ def choose_columns(table: Table, wanted: Wanted) -> Choice:
         target = _usual_target(table, wanted, inputs, rest)
     prefixes = [column for column in rest if column_key(column) == "prefix" and column != target]
     is_overruled = named and wanted.has_wording
-    return Choice(inputs, target, prefixes[0] if prefixes and not is_overruled else None, bool(by_position))
+    prefix = prefixes[0] if prefixes and not is_overruled else None
+    may_be_note = not named and plain_name(inputs[0]) in _INPUT_RANKS[-1]
+    rivals = [
+        c for c in rest if may_be_note and c not in (target, *prefixes) and not (is_id(c) or is_usual(c))
+    ]
+    return Choice(inputs, target, prefix, bool(by_position), rivals)
 
 
 def left_out(table: Table, taken: Sequence[str]) -> list[str]:
@@ -174,11 +181,15 @@ def _usual_input(table: Table, wanted: Wanted, target: str | None) -> list[str]:
     found = [column for column in table.columns if column in found]
     if len(found) > 1:
         _refuse_twins(table, found)
-        raise AmbiguityError(
-            f"{table.name}: the input could be {' or '.join(map(repr, found))}. "
-            f"Name it with --input-column, or join them with --template {_joining(found)}."
-        )
+        raise several_inputs(table, found)
     return found
+
+
+def several_inputs(table: Table, columns: Sequence[str]) -> AmbiguityError:
+    return AmbiguityError(
+        f"{table.name}: the input could be {' or '.join(map(repr, columns))}. "
+        f"Name it with --input-column, or join them with --template {_joining(columns)}."
+    )
 
 
 def _no_input(table: Table, wanted: Wanted) -> ColumnError:
@@ -187,7 +198,8 @@ def _no_input(table: Table, wanted: Wanted) -> ColumnError:
         return _no_column(name, columns, wanted.fields[0], "the template")
     remedy = "Name it with --input-column, or join several with --template"
     parts = [c for c in columns if not (is_id(c) or is_usual(c) or c == wanted.target_column)]
-    if table.has_header and 2 <= len(parts) < len(columns) and len(parts) <= 3:
+    # Unless the target is known, it may be among the parts, and the model would be given its answer.
+    if table.has_header and 2 <= len(parts) <= 3 and (wanted.target_column or _usual(columns, _TARGET_RANKS)):
         remedy += f" {_joining(parts)}"
     if table.may_lack_header and wanted.header is None and not any(map(is_id, columns)):
         remedy += ". If the first row is an example, pass --no-header"

@@ -22,6 +22,7 @@ from t5keras.data.files.columns import (
     is_usual,
     left_out,
     listed,
+    several_inputs,
 )
 from t5keras.data.files.header import has_header, hides_table
 from t5keras.errors import DataWarning, InputError
@@ -136,8 +137,11 @@ def _refuse_plain_text(table: Table, wanted: Wanted) -> None:
 
 def _examples(table: Table, wanted: Wanted, report: Callable[[str], None] | None) -> Iterator[Example]:
     choice = choose_columns(table, wanted)
-    records = table.read([c for c in (*choice.inputs, choice.target, choice.prefix) if c is not None])
-    head = list(itertools.islice(records, SAMPLE_ROWS if wanted.required or choice.by_position else 1))
+    columns = (*choice.inputs, choice.target, choice.prefix, *choice.rivals)
+    records = table.read([column for column in columns if column is not None])
+    looks_ahead = wanted.required or choice.by_position or choice.rivals
+    head = list(itertools.islice(records, SAMPLE_ROWS if looks_ahead else 1))
+    _refuse_notes_as_inputs(table, choice, head)
     if choice.by_position and choice.target is not None and wanted.target_column is None:
         _refuse_ids_as_inputs(table, choice.inputs[0], choice.target, head)
     reader = _ExampleReader(table, wanted, choice, head)
@@ -146,6 +150,17 @@ def _examples(table: Table, wanted: Wanted, report: Callable[[str], None] | None
         if report and not number:
             report(reader.describe(record, example))
         yield example
+
+
+def _refuse_notes_as_inputs(table: Table, choice: Choice, head: Sequence[Record]) -> None:
+    """Beside a `headline` with far more text, `source` tells where that came from."""
+
+    def letters(column: str) -> int:
+        values = (record.values.get(column) for record in head)
+        return sum(sum(map(str.isalpha, value)) for value in values if isinstance(value, str))
+
+    if longer := [column for column in choice.rivals if letters(column) > 2 * letters(choice.inputs[0])]:
+        raise several_inputs(table, sorted([*longer, *choice.inputs], key=table.columns.index))
 
 
 def _refuse_ids_as_inputs(table: Table, first: str, second: str, head: Sequence[Record]) -> None:

@@ -193,3 +193,21 @@ def test_a_chat_beside_a_label_is_asked_about(read):
 def test_a_turn_without_text_is_refused(read, content):
     with pytest.raises(InputError, match="line 1: turn 2"):
         read("a.jsonl", [{"messages": [*turns("user: Hi"), {"role": "assistant", "content": content}]}])
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+@pytest.mark.parametrize("note", ["source", "comment"])
+@pytest.mark.parametrize("required", [True, False])
+def test_a_note_is_not_taken_for_the_input_beside_a_longer_text(read, name, note, required):
+    rows = [{"headline": "The bridge opens on Monday", note: "Radio", "category": "traffic"}]
+    with pytest.raises(AmbiguityError, match=f"'headline' or '{note}'"):
+        read(name, rows, require_targets=required)
+    assert read(name, rows, input_column=note) == [("Radio", "traffic")]
+    rows = [{note: "Good night.", "target": "Bonne nuit.", "language": "French", "date": "2024-02-01 10:00"}]
+    assert read(name, rows, require_targets=required) == [("Good night.", "Bonne nuit.")]
+
+
+def test_no_template_is_offered_that_may_hold_the_target(read):
+    with pytest.raises(ColumnError) as error:
+        read("a.csv", "id,comment_text,toxic\n1,Fine work,0\n")
+    assert "{toxic}" not in str(error.value)
