@@ -85,11 +85,14 @@ class Supervisor(keras.callbacks.Callback):
             self.progress.say(f"Stopped, and saved step {step}. Run the same command to go on.")
             raise SystemExit(128 + signal)
 
-    def start_at(self, step: int) -> None:
-        """Validates where that is due: before the first step, or at one whose validation was cut off."""
+    def start_at(self, step: int, is_complete: bool) -> None:
+        """Validates where that is due: before the first step, or at one whose validation was cut off.
+
+        A complete run has none left, even if its log is gone: its last model could take the best's place.
+        """
         if step:
             self.progress.say(f"Going on from step {step}." if step < self._steps else "The run is complete.")
-        is_logged = any(record["step"] == step for record in self._history.records)
+        is_logged = is_complete or any(record["step"] == step for record in self._history.records)
         if self._validates(step) and not self._workers.of_chief(is_logged) and (step or self._at_start):
             scores = self._validation.run(step)
             self._history.add(step, scores)

@@ -88,7 +88,7 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
         )
         cleanup.callback(supervisor.progress.clear)
 
-        supervisor.start_at(start)
+        supervisor.start_at(start, is_complete)
         if start < steps:
             callbacks = [*filter(None, [supervisor.unfreezing]), supervisor]
             with deferred_signals(signals):

@@ -154,6 +154,15 @@ def test_without_its_best_folder_a_run_still_ends_with_its_best_model(here, caps
     assert json.loads((here / "run/best/validation/best.json").read_text())["step"] == 2
 
 
+def test_a_complete_run_without_its_log_keeps_the_best_model_of_the_first_release(here):
+    shutil.rmtree("run/best/validation/.t5keras")
+    (here / "run/best/validation/best.json").unlink()
+    (here / "run/metrics.jsonl").unlink()
+    before = visible("run")
+    assert train("tune.yaml") == 0
+    assert visible("run") == before
+
+
 def test_changed_weights_and_a_changed_corpus_are_noticed(here, capsys):
     (here / "corpus.txt").write_text((here / "corpus.txt").read_text().replace("cat", "dog", 1))
     assert train("pretrain.yaml", "pretrained") == 2
