@@ -48,7 +48,9 @@ class Source(abc.ABC):
         return None if path is None else read_json(path)
 
 
-class _Folder(Source):
+class Folder(Source):
+    """A folder's own files, even while `locate` would give the checkpoint of a run there."""
+
     def __init__(self, path: str) -> None:
         self.name = path
 
@@ -185,8 +187,8 @@ def locate(preset: storage.Path) -> Source:
     path = os.path.expanduser(name)
     if storage.is_folder(path):
         if storage.is_file(os.path.join(path, CONFIG_FILE)) and not checkpoint_folders.is_unfinished(path):
-            return _Folder(path)
-        return _Folder(checkpoint_folders.latest(path) or path)  # A run that has not finished.
+            return Folder(path)
+        return Folder(checkpoint_folders.latest(path) or path)  # A run that has not finished.
     if storage.exists(path):
         hint = " Open this one with keras.saving.load_model." if name.endswith(".keras") else ""
         raise InputError(f"{name} is a file. A preset is the folder that holds {CONFIG_FILE}.{hint}")

@@ -11,10 +11,11 @@ import numpy as np
 
 from t5keras.config import T5Config
 from t5keras.errors import DataWarning, InputError, first_line
+from t5keras.hub import Folder
 from t5keras.io import storage
 from t5keras.io.json_files import check_version
 from t5keras.presets import shards, tensor_file
-from t5keras.presets.load import check_variables, open_preset
+from t5keras.presets.load import Preset, check_variables
 from t5keras.settings import Settings
 from t5keras.text.tokenizer import Tokenizer
 
@@ -128,7 +129,7 @@ def is_adapter(path: str) -> bool:
 def is_part_of(folder: str) -> bool:
     """Whether a preset's weights include its adapter file. If not, `save_adapter` put that file there."""
     try:
-        saved, preset = read(folder), open_preset(folder)
+        saved, preset = read(folder), Preset(Folder(folder))
         if preset.config.adapter_size != saved.config.adapter_size:
             return False
         kernel, expected = _sampled_kernel(saved.config), saved.entries[_SAMPLE].read()

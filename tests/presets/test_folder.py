@@ -6,6 +6,7 @@ import pytest
 
 from t5keras import T5, InputError
 from t5keras.lite.files import is_export
+from t5keras.presets.folder import preset_folder
 from t5keras.presets.load import open_preset
 from tests import tiny
 from tests.kills import plant, visible
@@ -81,6 +82,14 @@ def test_a_plain_model_takes_away_the_adapter_of_the_preset_before(tmp_path, pla
         forget_lists(tmp_path)
     plain.save_to_preset(tmp_path)
     assert not (tmp_path / "adapter.safetensors").exists()
+
+
+def test_an_old_presets_adapter_is_known_while_a_run_that_will_replace_it_goes_on(tmp_path, adapted):
+    adapted.save_to_preset(tmp_path)
+    forget_lists(tmp_path)
+    tiny.model(seed=1).save_to_preset(tmp_path / "checkpoints/step_00000001")
+    plant(tmp_path, {"checkpoints/step_00000001/checkpoint.json": b"{}", ".unfinished": b""})
+    assert "adapter.safetensors" in preset_folder(tmp_path).files()
 
 
 @pytest.mark.parametrize("listed", [True, False])
