@@ -1,11 +1,10 @@
 """The ways to fine-tune a few weights and leave the rest: adapters and LoRA."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from t5keras.data.reads_text import ReadsText
-from t5keras.errors import DataWarning
+from t5keras.errors import InputError
 from t5keras.io import storage
 from t5keras.models import additions
 from t5keras.models.backbone import Backbone
@@ -52,11 +51,10 @@ class Adapting(ReadsText):
         saved, config = adapter_file.read(path), self.backbone.config
         saved.check_fits(config, self.tokenizer)
         if not saved.has_base(self.backbone.named_weights()):
-            warnings.warn(
-                f"{saved.path} was trained on other weights than this model's, so it may do badly. A preset "
-                "that was saved with LoRA has it merged in already.",
-                DataWarning,
-                stacklevel=2,
+            raise InputError(
+                f"{saved.path} was trained on other weights than this model's. Load it into the preset that "
+                "it started from. A preset that was saved with LoRA has it merged in already, and needs no "
+                "load_adapter."
             )
         if lacking := {
             key: value for key, value in saved.config._additions.items() if key not in config._additions

@@ -82,8 +82,10 @@ def test_the_small_file_the_preset_and_the_keras_file_give_the_same_model(tuned,
     np.testing.assert_allclose(T5Encoder.from_preset(tmp_path / "preset")(tokens), encoded, atol=1e-5)
 
     if method == "lora":
-        with pytest.warns(DataWarning, match="merged in already"):
+        with pytest.raises(InputError, match="merged in already"):
             preset.load_adapter(tmp_path / "preset")
+        np.testing.assert_allclose(preset(BATCH), model(BATCH), atol=1e-5)
+        METHODS[method](preset)
         with pytest.raises(InputError, match="been replaced"):
             preset._load_preset(tmp_path / "preset")
         base.merge_lora()
@@ -93,7 +95,7 @@ def test_the_small_file_the_preset_and_the_keras_file_give_the_same_model(tuned,
 
 def test_an_adapter_file_for_another_model_is_noticed(tuned, tmp_path):
     tuned[0].save_adapter(tmp_path)
-    with pytest.warns(DataWarning, match="other weights"):
+    with pytest.raises(InputError, match="other weights"):
         tiny.model(seed=1).load_adapter(tmp_path)
     with pytest.raises(InputError, match="d_ff=32, and this model has 8"):
         tiny.model(d_ff=8).load_adapter(tmp_path)
