@@ -177,13 +177,14 @@ class MeshT5(Answers, FixedPolicy, MeshModel):
 
     def _needs_whole_weights(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InputError(
-            "Keras's own ways to save, copy and export a model need all its weights in one place, and a mesh "
-            "has them in slices. Use save_to_preset or named_weights; T5.from_preset opens the "
-            "preset as an ordinary model."
+            "Keras's and TensorFlow's ways to save, copy and export a model need all its weights in one "
+            "place, and a mesh has them in slices. Use save_to_preset or named_weights; T5.from_preset opens "
+            "the preset as an ordinary model."
         )
 
     # Keras sees no weights here, so each of these would quietly do nothing.
     save = save_weights = load_weights = get_weights = set_weights = export = _needs_whole_weights
+    _trackable_children = _needs_whole_weights  # What `tf.train.Checkpoint` asks for.
 
     def _needs_a_plain_model(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InputError(

@@ -3,12 +3,13 @@
 import contextlib
 import contextvars
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
+from t5keras.backend import is_tensorflow
 from t5keras.config import T5Config
 from t5keras.errors import InputError
 from t5keras.layers.dropout import SharedDropout
@@ -55,6 +56,15 @@ def unlocked(layer: keras.Layer) -> Iterator[None]:
     finally:
         if was_locked:
             layer._tracker.lock()
+
+
+def track_for_checkpoints(owner: keras.Layer, name: str, layers: Sequence[keras.Layer]) -> None:
+    """`tf.train.Checkpoint` does not look into a Keras 3.16 layer's lists.
+
+    An attribute for each layer would show them to it too, but would rename the weights in Keras's files.
+    """
+    for index, layer in enumerate(layers if is_tensorflow() else ()):
+        owner._track_trackable(layer, f"{name}_{index}")
 
 
 class FixedPolicy:

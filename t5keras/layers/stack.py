@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from t5keras.layers.attention import KeysAndValues
-from t5keras.layers.base import ConfiguredLayer, Tensor
+from t5keras.layers.base import ConfiguredLayer, Tensor, track_for_checkpoints
 from t5keras.layers.block import Block
 from t5keras.layers.masks import mask_to_bias
 from t5keras.layers.norm import Norm
@@ -38,6 +38,7 @@ class Stack(ConfiguredLayer):
         config, policy = self.config, self.dtype_policy
         self.position_bias = RelativePositionBias(config, name="position_bias", dtype=policy)
         self.blocks = [Block(config, cross_attention, name=f"block_{i}", dtype=policy) for i in range(depth)]
+        track_for_checkpoints(self, "block", self.blocks)
         self.final_norm = Norm(config, name="final_norm", dtype=policy)
         self.dropout = self._make_dropout("dropout")
         self.recompute = False

@@ -15,7 +15,7 @@ from t5keras.mesh.scorer import Scorer
 from t5keras.mesh.shapes import as_arrays
 from t5keras.mesh.trainer import Trainer
 from t5keras.settings import whole_number
-from t5keras.training.adafactor import Adafactor
+from t5keras.training.adafactor import Adafactor, resolve_optimizer
 from t5keras.training.fitting import Fitting
 from t5keras.training.loss import CrossEntropy
 
@@ -47,10 +47,7 @@ class MeshModel(Fitting):
 
         The optimizer counts steps and gives the rate. The moments are on the cores, and start empty.
         """
-        optimizer, loss = (
-            Adafactor() if optimizer is None else optimizer,
-            CrossEntropy() if loss is None else loss,
-        )
+        optimizer, loss = resolve_optimizer(optimizer), CrossEntropy() if loss is None else loss
         _check_optimizer(optimizer)
         if type(loss) is not CrossEntropy:
             raise InputError(

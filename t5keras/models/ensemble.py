@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from t5keras.layers.base import Tensor
+from t5keras.layers.base import Tensor, track_for_checkpoints
 from t5keras.models.backbone import Backbone, Packed
 
 
@@ -16,6 +16,7 @@ class EnsembleBackbone(keras.Layer):
     def __init__(self, members: Sequence[Backbone], num_tokens: int, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
         self.members = list(members)
+        track_for_checkpoints(self, "member", self.members)
         largest = max((member.config for member in members), key=lambda config: config.num_parameters)
         self.config = largest.replace(vocab_size=num_tokens)
         self.built = True

@@ -10,7 +10,7 @@ import tensorflow as tf
 from t5keras.layers.base import Tensor
 
 
-class TokenWeightedUpdates:
+class TokenWeightedUpdates(tf.Module):
     """Applies gradients so that accumulated batches give the same update as one large batch.
 
     With `gradient_accumulation_steps=k`, a Keras 3.16 optimizer sums k gradients and divides by k, which
@@ -19,6 +19,7 @@ class TokenWeightedUpdates:
     """
 
     def __init__(self, optimizer: keras.Optimizer) -> None:
+        super().__init__()
         self.optimizer = optimizer
         self._inner = getattr(optimizer, "inner_optimizer", optimizer)  # Under loss scaling.
         self._steps = self._inner.gradient_accumulation_steps
@@ -26,7 +27,7 @@ class TokenWeightedUpdates:
             self._tokens = tf.Variable(0.0, trainable=False)
 
     @property
-    def variables(self) -> list[tf.Variable]:
+    def state(self) -> list[tf.Variable]:
         return [self._tokens] if self._steps else []
 
     def apply(self, gradients: Sequence[Tensor], weights: Sequence[keras.Variable], tokens: Tensor) -> None:

@@ -99,6 +99,12 @@ class Adafactor(keras.optimizers.Optimizer):
         return {**super().get_config(), **self._rule()._asdict()}
 
 
+def resolve_optimizer(optimizer: Any) -> Any:
+    """No optimizer, or the name `adafactor`, means T5's. Keras has another of that name."""
+    is_ours = optimizer is None or (isinstance(optimizer, str) and optimizer.lower() == "adafactor")
+    return Adafactor() if is_ours else optimizer
+
+
 class _Rule(NamedTuple):
     decay_exponent: float
     decay_offset: int

@@ -18,7 +18,7 @@ from t5keras.presets.folder import STATE, STATE_FILE
 from t5keras.settings import whole_number
 from t5keras.training.accumulation import TokenWeightedUpdates
 from t5keras.training.accuracy import TokenAccuracy
-from t5keras.training.adafactor import Adafactor
+from t5keras.training.adafactor import resolve_optimizer
 from t5keras.training.distributed_model import DistributedModel
 from t5keras.training.loss import resolve_loss
 from t5keras.training.step_function import StepFunction
@@ -56,7 +56,7 @@ class TokenModel(DistributedModel):
         others = [metric for metric in given if getattr(metric, "name", metric) != "accuracy"]
         with self.distribute_strategy.scope():
             super().compile(
-                optimizer=Adafactor() if optimizer is None else self._in_scope(optimizer),
+                optimizer=self._in_scope(resolve_optimizer(optimizer)),
                 loss=resolve_loss(loss),
                 weighted_metrics=[TokenAccuracy(), *map(self._in_scope, others)],
                 jit_compile=jit_compile is True,
@@ -139,7 +139,7 @@ class TokenModel(DistributedModel):
     def _training_state(self) -> tf.train.Checkpoint:
         self.make_train_function()
         variables = [variable.value for variable in (*self.optimizer.variables, *self._random_states())]
-        return tf.train.Checkpoint(variables=variables + self._updates.variables)
+        return tf.train.Checkpoint(variables=variables + self._updates.state)
 
     def _checkpoint_options(self) -> tf.train.CheckpointOptions:
         """A TPU pod's workers cannot reach this machine's disk."""

@@ -58,6 +58,7 @@ def model():
         (lambda model: model.compile(metrics=["mse"]), "Leave out metrics"),
         (lambda model: model.save_weights("unwritten.weights.h5"), "save_to_preset"),
         (lambda model: model.get_weights(), "named_weights"),
+        (lambda model: tf.train.Checkpoint(model=model).write("ram://unwritten"), "save_to_preset"),
         (lambda model: model.predict(["text"]), "use generate"),
         (lambda model: model.enable_lora(4), "for T5 alone"),
         (lambda model: setattr(model, "micro_batches", 4), "Pass it micro_batches=4"),
@@ -67,3 +68,8 @@ def model():
 def test_what_a_mesh_cannot_do_is_refused_with_what_it_can(model, use, message):
     with pytest.raises(InputError, match=message):
         use(model)
+
+
+def test_the_name_adafactor_gives_t5s(model):
+    model.compile("adafactor")
+    assert type(model.optimizer) is Adafactor

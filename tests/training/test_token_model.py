@@ -145,3 +145,10 @@ def test_recomputation_gives_the_same_updates_with_dropout_on(architecture):
         return tiny.weights(model)
 
     np.testing.assert_allclose(train(True), train(False), atol=1e-5)
+
+
+def test_the_name_adafactor_gives_t5s():
+    model = tiny.model()
+    model.compile(optimizer="adafactor")
+    assert type(model.optimizer) is Adafactor
+    assert model.optimizer.learning_rate.numpy() == pytest.approx(1e-3)
