@@ -86,15 +86,35 @@ class Decoding:
         return self.temperature != 0 and (self.temperature, self.top_k, self.top_p) != (None, None, None)
 
     def replace(self, **changes: Any) -> "Decoding":
-        """Returns a copy with the options that are not None. Asking for one method turns the other off."""
+        """Returns a copy with the options that are not None. Asking for one method turns the others off.
+
+        An option that the resulting method would not read is refused. A default that it does not read stays.
+        """
         check_names(self, changes, "decoding option")
         changes = {name: value for name, value in changes.items() if value is not None}
         other: dict[str, Any] = {}
         if changes.keys() & {"temperature", "top_k", "top_p"} and changes.get("temperature") != 0:
             other = {"num_beams": 1, "temperature": self.temperature or None}
-        elif changes.get("num_beams", 1) != 1:
+        elif "num_beams" in changes:
             other = {"temperature": None, "top_k": None, "top_p": None}
-        return dataclasses.replace(self, **{**other, **changes})
+        decoding = dataclasses.replace(self, **{**other, **changes})
+        if "length_penalty" in changes and decoding.num_beams == 1:
+            raise InputError(
+                "length_penalty (--length-penalty) ranks the hypotheses of beam search, and has no effect on "
+                f"{'sampling' if decoding.samples else 'greedy decoding'}. Leave it out, or search with "
+                "num_beams (--num-beams) above 1."
+            )
+        if not decoding.samples and changes.keys() & {"top_k", "top_p"}:
+            raise InputError(
+                "top_k and top_p (--top-k, --top-p) have no effect with a temperature of 0, which turns "
+                "sampling off. Leave out one or the other."
+            )
+        return decoding
+
+
+def check_decoding(options: Mapping[str, Any]) -> None:
+    """Refuses the decoding options that no model would take, whatever its own defaults."""
+    Decoding(num_beams=2).replace(**options)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -29,7 +29,7 @@ from t5keras.evaluation.text_metrics import TEXT_METRICS, text_metric
 from t5keras.io.output_file import OutputFile
 from t5keras.io.partial_file import Chunk
 from t5keras.io.source import extension
-from t5keras.settings import MAX_BATCH_SIZE, MAX_LENGTH, Decoding, whole_number
+from t5keras.settings import MAX_BATCH_SIZE, MAX_LENGTH, check_decoding, whole_number
 from t5keras.text import cuts
 from t5keras.text.template import Template
 
@@ -104,7 +104,7 @@ def _check_options(args: argparse.Namespace) -> None:
     for name, (least, most) in bounds.items():
         if getattr(args, name) is not None:
             whole_number(_flag(name), getattr(args, name), least, most)
-    Decoding().replace(**{name: getattr(args, name) for name in _DECODING})
+    check_decoding({name: getattr(args, name) for name in _DECODING})
     for name in _metrics(args):
         text_metric(name)
     if args.predictions == "-" and args.json:

@@ -7,7 +7,7 @@ from t5keras.cli.file_options import chosen_template
 from t5keras.errors import InputError
 from t5keras.export import formats
 from t5keras.export.folder import ExportFolder
-from t5keras.settings import Decoding
+from t5keras.settings import check_decoding
 
 _DECODING = ("max_length", "num_beams", "length_penalty")
 
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     options = {name: getattr(args, name) for name in _DECODING if getattr(args, name) is not None}
     template = chosen_template(args)
     # Loading takes seconds, so what can be refused without the model is refused first.
-    Decoding(**options)
+    check_decoding(options)
     ExportFolder(args.output, formats.choose(args.format, args.quantize), "--output")
     if len(args.model) > 1:
         raise InputError("An export holds one model, not an ensemble. Give --model once.")

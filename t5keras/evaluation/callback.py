@@ -15,7 +15,7 @@ from t5keras.evaluation.evaluator import evaluate_split
 from t5keras.evaluation.results import Result, all_metrics
 from t5keras.evaluation.task_split import TaskSplit, read_tasks
 from t5keras.io import storage
-from t5keras.settings import Decoding, whole_number
+from t5keras.settings import check_decoding, whole_number
 from t5keras.text import cuts
 
 
@@ -64,7 +64,8 @@ class TaskEvaluation(keras.callbacks.Callback):
         for name, value in {"every_steps": every_steps, "limit": limit, "batch_size": batch_size}.items():
             if value is not None:
                 whole_number(name, value)
-        Decoding().replace(**decoding)
+        check_decoding(decoding)
+        self._decoding = decoding
         self._folder = None if folder is None else os.path.expanduser(folder)
         self._split, self._limit, self._every_steps, self._keep_best = split, limit, every_steps, keep_best
         self._score = score or (lambda result: result.score)
@@ -85,6 +86,7 @@ class TaskEvaluation(keras.callbacks.Callback):
     def set_model(self, model: Any) -> None:
         """Reads the examples and the earlier bests, so that a fault shows before any training."""
         super().set_model(model)
+        model.decoding.replace(**self._decoding)
         if self._parts and self._tokenizer == model.tokenizer:
             return
         parts = {

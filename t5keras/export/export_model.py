@@ -52,8 +52,6 @@ def export_model(
 
 
 def _decoding(defaults: Decoding, options: Mapping[str, Any]) -> Decoding:
-    if options.get("num_beams") is not None:  # One beam, too, asks for a search.
-        defaults = dataclasses.replace(defaults, **_SAMPLING)
     decoding = defaults.replace(**options)
     if decoding.samples:
         names = " and ".join(name for name in _SAMPLING if getattr(decoding, name) is not None)

@@ -11,7 +11,7 @@ from t5keras.experiments.schema import Experiment
 from t5keras.experiments.studies.miniature import shrunk
 from t5keras.experiments.studies.schema import PHASES, Study, Task, Values, Variant
 from t5keras.experiments.yaml_files import merge
-from t5keras.settings import Decoding
+from t5keras.settings import check_decoding
 
 DATA_DIR, TASK = "{data_dir}", "{task}"
 
@@ -74,7 +74,7 @@ def make_chain(study: Study, row: str, task: str) -> dict[str, Experiment]:
             if chain[phase].trainer.steps is None:
                 raise InputError("Give trainer.steps: a study compares variants at a stated cost.")
             outline(chain[phase])
-            Decoding().replace(**chain[phase].model.decoding)
+            check_decoding(chain[phase].model.decoding)
         if len(chain) == len(PHASES):
             _check_fit(*chain.values())
     except InputError as error:
