@@ -17,8 +17,9 @@ def project(x: Tensor, kernel: Tensor) -> Tensor:
     outputs, inputs = kernel.shape
     rows = ops.reshape(x, (-1, inputs))  # Flat, or the kernel's gradient would be made once for each row.
     step = runtime() if x.shape[-2] == 1 else None
-    # With AVX-512, einsum's gradient adds up all outputs in one run, and loses two digits on a vocabulary.
-    is_too_wide = outputs > 16_384 and runtime() == "onednn-avx512" and step is None
+    # Some kernels add up all outputs of einsum's gradient in one run, and lose digits on a vocabulary.
+    # TensorFlow does not tell which kernels it runs, so `runtime` may choose the speed but not this.
+    is_too_wide = outputs > 16_384 and step is None
     is_16_bit = keras.backend.standardize_dtype(x.dtype) != "float32"
     if step in ("eigen", "xla"):  # They are far slower with the kernel last.
         y = ops.transpose(ops.matmul(kernel, ops.transpose(rows)))

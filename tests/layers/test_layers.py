@@ -138,8 +138,24 @@ def test_a_decoding_step_is_the_same_product_for_every_runtime(runtime):
         np.testing.assert_allclose(project(x, kernel), x @ kernel.T, atol=1e-5)
 
 
-def test_a_vocabularys_gradient_is_not_left_to_einsum_under_avx512():
+@pytest.mark.parametrize("runtime", ["eigen", "onednn", "onednn-avx512"])
+def test_a_vocabularys_gradient_is_exact_whichever_kernels_are_assumed(runtime):
+    """With TensorFlow imported first, `eigen` is assumed where oneDNN runs. Einsum is then off by 3e-6."""
+    random = np.random.default_rng(0)
+    x, kernel, upstream = (
+        random.normal(size=s).astype("f") for s in [(1, 64, 128), (32128, 128), (1, 64, 32128)]
+    )
+    x, exact = tf.constant(x), upstream.astype("float64") @ kernel
+    with tracing_for(runtime), tf.GradientTape() as tape:
+        tape.watch(x)
+        y = project(x, tf.constant(kernel))
+    error = tape.gradient(y, x, tf.constant(upstream)).numpy() - exact
+    assert np.linalg.norm(error) < 1.5e-6 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("runtime", ["eigen", "onednn", "onednn-avx512"])
+def test_a_vocabularys_gradient_is_never_left_to_einsum(runtime):
     specs = tf.TensorSpec([None, None, 4]), tf.TensorSpec([32128, 4])
-    with tracing_for("onednn-avx512"):
+    with tracing_for(runtime):
         graph = tf.function(project, autograph=False).get_concrete_function(*specs).graph
     assert {op.type for op in graph.get_operations()} & {"Einsum", "MatMul"} == {"MatMul"}
