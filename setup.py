@@ -70,6 +70,7 @@ setup(
         "protobuf>=6.31.1",
         "psutil>=6",
         "pydantic>=2.10,<3",
+        "regex>=2023.6.3",
         "rouge-score>=0.1.2",
         "ruamel.yaml>=0.18.10,<0.20",
         "sacrebleu>=2.4,<3",

@@ -54,18 +54,24 @@ def register_classification(
 
 
 def register_translation(
-    name: str, *, source: seqio.DataSource, languages: tuple[str, str], prefix: str | None = None
+    name: str,
+    *,
+    source: seqio.DataSource,
+    languages: tuple[str, str],
+    prefix: str | None = None,
+    metrics: Sequence[Callable[..., Any]] = (bleu,),
 ) -> seqio.Task:
-    """Registers a translation task, scored with BLEU.
+    """Registers a translation task.
 
     Args:
         name: The name in `seqio.TaskRegistry`.
         source: Gives a text under each language's code.
         languages: The codes to translate from and to, such as `("en", "de")`.
         prefix: By default like `translate English to German:`.
+        metrics: They compare texts.
     """
     prefix = prefix or translation_prefix(*languages)
     step = functools.partial(
         translate, source_language=languages[0], target_language=languages[1], prefix=prefix
     )
-    return add_task(name, source=source, preprocessors=[step], metric_fns=[bleu], prefix=prefix)
+    return add_task(name, source=source, preprocessors=[step], metric_fns=metrics, prefix=prefix)

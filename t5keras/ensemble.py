@@ -26,7 +26,8 @@ class Ensemble(TracedAnswers, Fitting, TokenModel):
     ```
 
     The models may differ in size. They must have one vocabulary and one template, and all or none an
-    encoder. Lengths and decoding defaults are the first model's. The weights are shared, not copied.
+    encoder. Lengths and decoding defaults are the first model's. It has `labels` if all have the same. The
+    weights are shared, not copied.
     """
 
     def __init__(self, models: Sequence[T5], **kwargs: Any) -> None:
@@ -36,6 +37,8 @@ class Ensemble(TracedAnswers, Fitting, TokenModel):
         num_tokens = min(model.config.vocab_size for model in models)
         self.backbone: Any = EnsembleBackbone([model.backbone for model in models], num_tokens)
         self._take_text(self.config, models[0].tokenizer, models[0].settings)
+        if any(set(model.labels or ()) != set(self.labels or ()) for model in models):
+            self.labels = None
         for model in models:
             model._ensembles.add(self)
         self.built = True

@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from t5keras.errors import InputError, suggest
@@ -27,6 +27,13 @@ def _real_number(name: str, value: Any, most: float) -> float:
     if not isinstance(value, numbers.Real) or isinstance(value, bool) or value < 0 or not value <= most:
         raise InputError(f"{name} must be a number from 0 to {most}, not {value!r}.")
     return float(value)
+
+
+def _labels(value: Any) -> tuple[str, ...]:
+    labels = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else []
+    if not all(isinstance(label, str) for label in labels) or not 2 <= len(labels) == len(set(labels)):
+        raise InputError(f"labels must be a list of two or more different strings, not {value!r:.200}.")
+    return tuple(map(str, labels))
 
 
 def check_names(cls: Any, values: Mapping[str, Any], kind: str) -> None:
@@ -127,6 +134,7 @@ class Settings:
         truncation: Where a filled template loses them: in its `longest_field`, or at its `end`.
         target_length: The same for targets, in training and scoring.
         decoding: The defaults of `generate`.
+        labels: A classifier's, among which `classify` chooses.
     """
 
     template: str | None = None
@@ -134,6 +142,7 @@ class Settings:
     truncation: str = "longest_field"
     target_length: int = 512
     decoding: Decoding = Decoding()
+    labels: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         for name in ("input_length", "target_length"):
@@ -142,6 +151,8 @@ class Settings:
             raise InputError(f"template must be a string, not {self.template!r}.")
         if self.truncation not in ("longest_field", "end"):
             raise InputError(f"truncation must be 'longest_field' or 'end', not {self.truncation!r}.")
+        if self.labels is not None:
+            object.__setattr__(self, "labels", _labels(self.labels))
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -11,6 +11,6 @@ add_task(
     preprocessors=[
         functools.partial(preprocessors.summarize, article_key="article", summary_key="highlights")
     ],
-    metric_fns=[metrics.rouge],
+    metric_fns=[functools.partial(metrics.rouge, as_in_paper=True)],
     prefix="summarize:",
 )

@@ -50,7 +50,7 @@ add_task(
     source=super_glue("record"),
     preprocessors=[preprocessors.record],
     postprocess_fn=postprocessors.record,
-    metric_fns=[metrics.deduplicate_metric(metrics.squad)],
+    metric_fns=[metrics.deduplicate_metric(functools.partial(metrics.squad, as_in_paper=True))],
     prefix="record query:",
 )
 

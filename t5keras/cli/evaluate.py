@@ -191,7 +191,7 @@ def _task_results(
     from t5keras.evaluation.evaluator import evaluate_split
     from t5keras.evaluation.task_split import read_tasks
 
-    parts = read_tasks(args.task, tokenizer, args.split, args.limit)
+    parts = read_tasks(args.task, tokenizer, args.split, args.limit, "--split")
     if args.submission is not None or output is not None:
         _check_outputs(args, output, parts)
     elif not any(part.metrics and part.targets for part in parts):

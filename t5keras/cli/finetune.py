@@ -123,6 +123,11 @@ def _introduce(plan: "Plan", columns: list[str]) -> None:
         print(f"Fine-tuning {plan.experiment.model.preset} on {counts}. The first:", file=sys.stderr)
         first = Template(plan.settings.template or "{text}").render(plan.train.inputs[0])
         print(f"  {first!r:.200} -> {plan.train.targets[0]!r:.100}", file=sys.stderr)
+    if labels := plan.settings.labels:
+        print(
+            f"The targets are {len(labels):,} labels, which `predict --labels` chooses among.",
+            file=sys.stderr,
+        )
     if plan.new_tokens:
         shown = " ".join(map(repr, plan.new_tokens[:20])) + (" ..." if len(plan.new_tokens) > 20 else "")
         print(f"Adding to the vocabulary ({len(plan.new_tokens):,}): {shown}", file=sys.stderr)

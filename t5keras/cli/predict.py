@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import csv
 import itertools
 import sys
 import warnings
@@ -11,6 +10,7 @@ from typing import Any
 
 import t5keras
 from t5keras.cli.file_options import add_file_options, chosen_template, reading_options, report_columns
+from t5keras.cli.label_options import add_labels_option, check_labels_option, chosen_labels
 from t5keras.cli.model_options import add_model_options, load_model, model_files, model_fingerprint
 from t5keras.cli.quick_start import import_keras_alone
 from t5keras.data.files import ColumnError, Example, can_reread, read_examples
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     add("--input", metavar="FILE", help="text with one input a line, or CSV, TSV, JSON Lines, Parquet, .xlsx")
     add("--output", default="-", metavar="FILE", help=".txt, .csv, .tsv or .jsonl (default: standard output)")
-    add("--labels", metavar="A,B", help="choose among these, and give the label and its probability")
+    add_labels_option(parser)
     add("--batch-size", type=int, metavar="N", help="inputs in a batch (default: by their length)")
     add("--dtype", metavar="POLICY", help="a Keras dtype policy, such as mixed_bfloat16")
     add = parser.add_argument_group("decoding (the defaults are the model's)").add_argument
@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    template, labels = chosen_template(args), _labels(args.labels)
+    template = chosen_template(args)
     _check_options(args)
     output = OutputFile(args.output, "--output", reads=filter(None, [_path(args)]))
     try:
@@ -62,12 +62,13 @@ def run(args: argparse.Namespace) -> None:
             raise
         total = None  # The model's own template may yet name the columns.
 
-    results = ["prediction", "probability"] if labels else ["prediction"]
+    results = ["prediction", "probability"] if args.labels else ["prediction"]
     with output.open(["inputs", *results], plain=results, resumable=True):
         from t5keras.text import cuts
 
         job = None if output.is_stream else _job(args, output)
         model = _load(args, template)
+        labels = chosen_labels(args.labels, model.labels) if args.labels else []
         if not template:
             template = None if model.template is None else Template(model.template)
             total = _count(args, template) if template or total is None else total
@@ -111,23 +112,13 @@ def _job(args: argparse.Namespace, output: OutputFile) -> list[Any]:
     return [t5keras.__version__, [model_fingerprint(files) for files in models], sorted(options.items())]
 
 
-def _labels(text: str | None) -> list[str]:
-    if text is None:
-        return []
-    labels = [
-        label.strip() for label in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
-    ]
-    if len(labels) < 2 or not all(labels) or len(set(labels)) < len(labels):
-        raise InputError(f"--labels needs two or more different labels between commas, not {text!r}.")
-    return labels
-
-
 def _decoding(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in _DECODING if getattr(args, name) is not None}
 
 
 def _check_options(args: argparse.Namespace) -> None:
     check_decoding(_decoding(args))
+    check_labels_option(args.labels)
     if args.batch_size is not None:
         whole_number("--batch-size", args.batch_size, most=MAX_BATCH_SIZE)
     if args.seed is not None:

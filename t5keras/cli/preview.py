@@ -107,10 +107,10 @@ def _text_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]
 
 def _task_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]:
     from t5keras import registry
-    from t5keras.registry.reading import default_split
+    from t5keras.registry.splits import split_to_show
 
     apply_task_options(args)
-    split = default_split(args.task) if args.split is None else args.split
+    split = split_to_show(args.task) if args.split is None else args.split
     return ((pair["inputs"], pair["targets"]) for pair in registry.text_examples(args.task, split))
 
 

@@ -10,7 +10,7 @@ def add_task_options(parser: argparse.ArgumentParser, split: bool = True) -> Non
         "--data-dir", metavar="DIR", help="a folder of official release files (default: read from TFDS)"
     )
     if split:
-        group.add_argument("--split", metavar="S", help="(default: validation, else test, else train)")
+        group.add_argument("--split", metavar="S", help="(default: the validation split)")
     add_import_option(group)
 
 

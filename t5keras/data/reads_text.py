@@ -1,6 +1,7 @@
 """The text side of a model."""
 
 import dataclasses
+from typing import Any
 
 from t5keras.config import T5Config
 from t5keras.data.strings import TextEncoder
@@ -74,6 +75,15 @@ class ReadsText:
     @target_length.setter
     def target_length(self, value: int) -> None:
         self.settings = dataclasses.replace(self.settings, target_length=value)
+
+    @property
+    def labels(self) -> list[str] | None:
+        """What `classify` chooses among. Fine-tuning on labels sets them, and on free text clears them."""
+        return None if self.settings.labels is None else list(self.settings.labels)
+
+    @labels.setter
+    def labels(self, value: Any) -> None:
+        self.settings = dataclasses.replace(self.settings, labels=value)
 
     @property
     def decoding(self) -> Decoding:

@@ -3,8 +3,9 @@
 import dataclasses
 import math
 import os
+import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from t5keras.errors import DataWarning, InputError
 from t5keras.io import storage
@@ -16,7 +17,10 @@ FOLDER = "best"
 RECORD_FILE = "best.json"
 OF_A_FILE = "validation"  # Stands in for a task's name, for a run's validation file.
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+# Format 1 has these on another scale, unless the task is one of the paper's.
+_RESCALED = re.compile(r"val_.*|.*(rouge|bleu).*|em")
+_AS_IN_PAPER = re.compile(r"cnn_dailymail_v002|squad_v010_allanswers|super_glue_record_v102|wmt\w+_v003")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Best:
     metrics: dict[str, float]
     split: str | None
     examples: int
+    format_version: int = _FORMAT_VERSION
 
     @property
     def merit(self) -> tuple[float, float]:
@@ -42,14 +47,23 @@ class BestModels:
         self.records: dict[str, Best] = {}
         self._folder = folder
 
-    def restore(self, task: str, split: str | None, examples: int) -> None:
-        """Takes up an earlier run's record of a task, unless that was measured on other examples."""
+    def restore(
+        self, task: str, split: str | None, examples: int, rescore: Callable[[str, int], Best]
+    ) -> None:
+        """Takes up an earlier run's record of a task, unless that was measured on other examples.
+
+        If its scores are on an earlier format's scale, `rescore` is given its model's folder and step.
+        """
         if self._folder is None:
             return
         check_free(best_folder(self._folder, task))
         if (best := read_record(self._folder, task)) is None:
             return
         if (best.split, best.examples) == (split, examples):
+            if best.format_version == 1 and is_rescaled(task, best.metrics):
+                path = best_folder(self._folder, task).path
+                best = rescore(path, best.step)
+                write_json(os.path.join(path, RECORD_FILE), dataclasses.asdict(best))
             self.records[task] = best
             return
         warnings.warn(
@@ -67,9 +81,13 @@ class BestModels:
         if self._folder is not None:
             with best_folder(self._folder, task).replacing() as staging:
                 save(staging)
-                record = {"format_version": _FORMAT_VERSION, **dataclasses.asdict(best)}
-                write_json(os.path.join(staging, RECORD_FILE), record)
+                write_json(os.path.join(staging, RECORD_FILE), dataclasses.asdict(best))
         self.records[task] = best
+
+
+def is_rescaled(task: str, metrics: Iterable[str]) -> bool:
+    """Whether format 1 computed any of these metrics differently."""
+    return not _AS_IN_PAPER.fullmatch(task) and any(map(_RESCALED.fullmatch, metrics))
 
 
 def best_folder(
@@ -90,7 +108,7 @@ def read_record(folder: str, task: str) -> Best | None:
         return None
     values = read_versioned(path, _FORMAT_VERSION)
     try:
-        best = Best(**{key: value for key, value in values.items() if key != "format_version"})
+        best = Best(**values)
         metrics = {name: float(value) for name, value in best.metrics.items()}
         return dataclasses.replace(best, step=int(best.step), score=float(best.score), metrics=metrics)
     except (AttributeError, OverflowError, TypeError, ValueError) as error:

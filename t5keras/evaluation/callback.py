@@ -1,5 +1,6 @@
 """Evaluates tasks during `fit`."""
 
+import functools
 import os
 import warnings
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from t5keras.evaluation.results import Result, all_metrics
 from t5keras.evaluation.task_split import TaskSplit, read_tasks
 from t5keras.io import storage
 from t5keras.settings import check_decoding, whole_number
+from t5keras.t5 import T5
 from t5keras.text import cuts
 
 
@@ -34,7 +36,7 @@ class TaskEvaluation(keras.callbacks.Callback):
         tasks: A seqio task, a mixture or the name of one, or a list of those.
         folder: Gets TensorBoard scalars in `evaluation/`, and presets in `best/<task>/`. Bests that are
             already there stay until they are beaten.
-        split: By default validation, else test, else train.
+        split: By default validation or, for a task that declares none, a test split with labels.
         every_steps: Evaluates after every so many optimizer steps and after the last, not after each epoch.
             An epoch's logs then get the latest values.
         limit: Takes only this many examples from the start of each task.
@@ -105,7 +107,7 @@ class TaskEvaluation(keras.callbacks.Callback):
             storage.make_folder(self._folder)
         self._models = BestModels(self._folder if self._keep_best and self._writes else None)
         for name, part in scored.items():
-            self._models.restore(name, part.split, len(part.examples))
+            self._models.restore(name, part.split, len(part.examples), functools.partial(self._rescore, part))
         self._parts, self._tokenizer, self._has_warned = scored, model.tokenizer, False
 
     def evaluate(self, step: int) -> dict[str, float]:
@@ -126,10 +128,9 @@ class TaskEvaluation(keras.callbacks.Callback):
         self._has_warned = True
         values = all_metrics(results)
         for name, result in results.items():
-            score = float(self._score(result))
-            values[name].setdefault("score", score)
+            best = self._record(result, step)
+            values[name].setdefault("score", best.score)
             if step:
-                best = Best(int(step), score, result.metrics, result.split, len(result.examples))
                 self._models.offer(name, best, self._save)
         self._logs = {f"{name}/{key}": value for name in values for key, value in values[name].items()}
         self._write_scalars(int(step))
@@ -152,6 +153,14 @@ class TaskEvaluation(keras.callbacks.Callback):
     def on_train_end(self, logs: Any = None) -> None:
         if self._every_steps and self._step() > self._last_step:
             self._evaluate_now()
+
+    def _record(self, result: Result, step: int) -> Best:
+        return Best(int(step), float(self._score(result)), result.metrics, result.split, len(result.examples))
+
+    def _rescore(self, part: TaskSplit, folder: str, step: int) -> Best:
+        kept = open_kept(folder, self.model)
+        (part,) = read_tasks(part.task, kept.tokenizer, part.split, self._limit)
+        return self._record(evaluate_split(kept, part, **self._options), step)
 
     def _save(self, folder: str) -> None:
         self.model.save_to_preset(folder)
@@ -179,3 +188,11 @@ class TaskEvaluation(keras.callbacks.Callback):
                 for name, value in self._logs.items():
                     tf.summary.scalar(name, value)
             self._writer.flush()
+
+
+def open_kept(folder: str, model: Any) -> T5:
+    """Loads a kept model beside the one that trains, to be scored as that one is."""
+    with tf.device("CPU"):
+        kept = T5.from_preset(folder)
+    kept.decoding = model.decoding
+    return kept

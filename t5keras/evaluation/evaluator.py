@@ -29,7 +29,7 @@ def evaluate_task(
     Args:
         model: Its template does not apply, since tasks bring their own prefixes.
         task: A seqio task or mixture, or the name of one.
-        split: By default validation, else test, else train.
+        split: By default validation or, for a task that declares none, a test split with labels.
         limit: Takes only this many examples from the start of each task.
         **decoding: What `generate` takes.
     """

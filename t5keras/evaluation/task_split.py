@@ -16,6 +16,7 @@ from t5keras.postprocessors import UNLABELLED
 from t5keras.registry import reading
 from t5keras.registry.faults import blamed, explained
 from t5keras.registry.lost_text import warn_of_lost_text
+from t5keras.registry.splits import split_to_score
 from t5keras.settings import whole_number
 from t5keras.text.tokenizer import Tokenizer
 
@@ -48,31 +49,24 @@ def text_of(task: seqio.Task, example: Mapping[str, Any], name: str) -> str:
 
 
 def read_tasks(
-    task: Any, tokenizer: Tokenizer | None, split: str | None = None, limit: int | None = None
+    task: Any,
+    tokenizer: Tokenizer | None,
+    split: str | None = None,
+    limit: int | None = None,
+    option: str = "split=",
 ) -> list[TaskSplit]:
     """Reads the first `limit` examples of a task, or of each task of a mixture.
 
     A mixture gives those of its tasks that have the split, and have metrics or a leaderboard file. Any whose
-    data is not there is left out with a warning.
+    data is not there is left out with a warning. `option` is how the user names a split.
     """
     if limit is not None:
         whole_number("limit", limit)
     provider = registry.get_task(task, tokenizer)
     if split is None:
-        split = reading.default_split(provider)
-        _warn_of_fallback(provider, split)
+        split = split_to_score(provider, option)
     tasks = _members(provider, split) if isinstance(provider, seqio.Mixture) else [provider]
     return [_read(member, split, limit) for member in tasks]
-
-
-def _warn_of_fallback(provider: Any, split: str) -> None:
-    if split == "train":
-        notice = "has no validation or test data here, so its training split is scored."
-    elif split != "validation" and any("validation" in task.splits for task in registry.leaf_tasks(provider)):
-        notice = f"has no validation data here, so its {split} split is scored."
-    else:
-        return
-    warnings.warn(f"{provider.name} {notice}", DataWarning, stacklevel=3)
 
 
 def _members(mixture: seqio.Mixture, split: str) -> list[seqio.Task]:

@@ -1,7 +1,8 @@
 """The metrics that `--metric` names, for a user's own pairs of texts."""
 
+import re
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from t5keras import metrics
 from t5keras.errors import InputError, suggest
@@ -10,9 +11,29 @@ Targets = Sequence[str | Sequence[str]]  # Each is one right answer, or several.
 TextMetric = Callable[[Targets, Sequence[str]], dict[str, float]]
 
 
-def _single_spaced(texts: Sequence[str]) -> list[str]:
-    """The tokenizer turns any run of white space into one space, so a model can write no other."""
-    return [" ".join(text.split()) for text in texts]
+def _laid_out(text: str) -> str:
+    """Keeps line breaks and indentation. Other runs of white space become a space, or at an end nothing."""
+    # One space before the text, as after a comma in a CSV, is no indentation.
+    text = re.sub(r"\A(\s*\n| (?=\S))", "", text.rstrip())
+    lines = [line.rstrip() for line in text.splitlines()]
+    return "\n".join(line.removesuffix(line.lstrip()) + " ".join(line.split()) for line in lines)
+
+
+def has_layout(targets: Targets) -> bool:
+    """Whether any right answer has a line break or indentation that counts."""
+    return any(
+        _laid_out(text) != " ".join(text.split()) for texts in _answer_lists(targets) for text in texts
+    )
+
+
+def _read_as(output: str, answers: Container[str]) -> str:
+    """Returns the output to compare with laid-out answers. Its layout counts only against theirs."""
+    return laid_out if (laid_out := _laid_out(output)) in answers else " ".join(output.split())
+
+
+def _matches(answer: str, output: str) -> bool:
+    answer = _laid_out(answer)
+    return _read_as(output, [answer]) == answer
 
 
 def _answer_lists(targets: Targets) -> list[Sequence[str]]:
@@ -22,25 +43,27 @@ def _answer_lists(targets: Targets) -> list[Sequence[str]]:
 def matched_answers(targets: Targets, predictions: Sequence[str]) -> list[str]:
     """Returns for each output the right answer that it equals, or else the first."""
     return [
-        next((answer for answer in answers if answer.split() == output.split()), answers[0])
+        next((answer for answer in answers if _matches(answer, output)), answers[0])
         for answers, output in zip(_answer_lists(targets), predictions, strict=True)
     ]
 
 
 @metrics.reports("exact_match")
 def exact_match(targets: Targets, predictions: Sequence[str]) -> dict[str, float]:
-    """The share of outputs that equal their target, differences in white space aside."""
-    answers = _single_spaced(matched_answers(targets, predictions))
-    return {"exact_match": metrics.accuracy(answers, _single_spaced(predictions))["accuracy"]}
+    """The share of outputs that equal their target. Of white space, its line breaks and indentation count."""
+    return {
+        "exact_match": 100
+        * statistics.fmean(map(_matches, matched_answers(targets, predictions), predictions))
+    }
 
 
 @metrics.reports("macro_f1")
 def macro_f1(targets: Targets, predictions: Sequence[str]) -> dict[str, float]:
     """The plain mean of each label's F1. The labels are the distinct targets; any other output is wrong."""
-    labels = _single_spaced(matched_answers(targets, predictions))
+    labels = list(map(_laid_out, matched_answers(targets, predictions)))
     ids = {label: index for index, label in enumerate(dict.fromkeys(labels))}
     (value,) = metrics.mean_multiclass_f1(len(ids))(
-        [ids[label] for label in labels], [ids.get(output, -1) for output in _single_spaced(predictions)]
+        [ids[label] for label in labels], [ids.get(_read_as(output, ids), -1) for output in predictions]
     ).values()
     return {"macro_f1": value}
 

@@ -20,6 +20,10 @@ class Feed(Protocol):
     def num_examples(self) -> int | None:
         """The examples in one pass, if they are known."""
 
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        """The labels of a model that is trained on this data."""
+
     def examples(self, model: T5) -> tf.data.Dataset:
         """Endless, shuffled `{"inputs": ids, "targets": ids}`, cut to the model's lengths."""
 
@@ -34,6 +38,7 @@ class Feed(Protocol):
 class FileFeed:
     split: Split
     seed: int
+    labels: tuple[str, ...] | None
 
     @property
     def num_examples(self) -> int:
@@ -55,13 +60,15 @@ def open_data(plan: Plan, shard: tuple[int, int] = (0, 1)) -> tuple[Feed, list[A
     """Checks the data, which needs no model. Returns it, and the tasks to evaluate."""
     experiment = plan.experiment
     if plan.train and not experiment.evaluation.tasks:
-        return FileFeed(plan.train, experiment.trainer.seed), []
+        return FileFeed(plan.train, experiment.trainer.seed, plan.settings.labels), []
 
     from t5keras.experiments import task_feed  # Only now, as seqio takes seconds to import.
 
     task_feed.load_registry(experiment)
     if plan.train:
-        return FileFeed(plan.train, experiment.trainer.seed), task_feed.evaluation_tasks(plan, None)
+        return FileFeed(
+            plan.train, experiment.trainer.seed, plan.settings.labels
+        ), task_feed.evaluation_tasks(plan, None)
     feed = task_feed.TaskFeed(plan, shard)
     return feed, task_feed.evaluation_tasks(plan, feed.task)
 

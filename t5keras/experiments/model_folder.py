@@ -149,6 +149,8 @@ def _other_experiment(folder: str, plan: Plan) -> str | None:
     steps = checkpoint_folders.steps(folder)
     if steps and checkpoint_files.read_marker(folder, steps[-1])["format_version"] == 1:
         free.add("data.encoding")  # Such a run guessed it.
+        if old.get("evaluation.split") is None:  # It guessed this too.
+            free.add("evaluation.split")
     for key in {**old, **new}:
         if old.get(key) != new.get(key) and key not in free:
             return f"holds another experiment: its {key} is {old.get(key)!r}, not {new.get(key)!r}"

@@ -15,6 +15,7 @@ from t5keras.io import storage
 from t5keras.presets.load import open_preset
 from t5keras.released import RELEASES
 from t5keras.settings import Settings
+from t5keras.text.labels import labels_after
 from t5keras.text.template import Template
 from t5keras.text.tokenizer import Tokenizer
 from t5keras.text.tokenizer_files import MODEL_FILE
@@ -132,7 +133,9 @@ def make_plan(experiment: Experiment, report: Callable[[str], None] | None = Non
     elif data.task and data.target_length:
         decoding["max_length"] = data.target_length
     settings = dataclasses.replace(
-        settings, decoding=saved.decoding.replace(**{**decoding, **model.decoding})
+        settings,
+        decoding=saved.decoding.replace(**{**decoding, **model.decoding}),
+        labels=labels_after(train.first_targets, saved.labels) if train else None,
     )
     return Plan(experiment, config, tokenizer, new_tokens, settings, lengths, train, validation)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -20,11 +21,14 @@ from t5keras.registry.cut_examples import report_cuts
 from t5keras.registry.faults import explained
 from t5keras.registry.loading import load_tasks
 from t5keras.registry.mixture import make_mixture
-from t5keras.registry.reading import default_split, splits_of
+from t5keras.registry.reading import first_split, splits_of
+from t5keras.registry.registration import labels_of
 from t5keras.registry.sizes import num_examples
+from t5keras.registry.splits import NoHeldOutSplit, held_out_split
 from t5keras.sources.data_dir import set_data_dir
 from t5keras.t5 import T5
 
+_SPLIT_KEY = "evaluation.split"
 _HELD_OUT_EXAMPLES = 256
 _HELD_OUT_TOKENS = 4096  # In one batch.
 
@@ -39,6 +43,7 @@ class TaskFeed:
     def __init__(self, plan: Plan, shard: tuple[int, int]) -> None:
         self._plan, data, trainer = plan, plan.experiment.data, plan.experiment.trainer
         self.task = registry.get_task(_task_of(data), plan.tokenizer.with_tokens(plan.new_tokens))
+        self.labels = labels_of(self.task)
         self._split = split = data.split or "train"
         self._build = functools.partial(self._read, split, seed=trainer.seed, shard=shard)
         self._unused = [self._build()]  # Now, so that a fault shows before the model is made.
@@ -57,7 +62,7 @@ class TaskFeed:
     def scorers(self, model: T5) -> list[Callable[[], dict[str, float]]]:
         if not self._has_held_out_loss:
             return []
-        examples = self._read(default_split(self.task), seed=0, repeat=False)
+        examples = self._read(held_out_split(self.task), seed=0, repeat=False)
         examples = list(
             examples.take(self._plan.experiment.evaluation.limit or _HELD_OUT_EXAMPLES).as_numpy_iterator()
         )
@@ -67,7 +72,7 @@ class TaskFeed:
     @property
     def _has_held_out_loss(self) -> bool:
         """A task without metrics, such as a pre-training objective, is scored by its held-out loss."""
-        return isinstance(self.task, seqio.Task) and not self.task.metric_fns and _is_held_out(self.task)
+        return isinstance(self.task, seqio.Task) and not self.task.metric_fns and _can_score(self.task, None)
 
     def _read(self, split: str, **options: Any) -> tf.data.Dataset:
         options.update(self._plan.lengths)
@@ -77,16 +82,37 @@ class TaskFeed:
 def evaluation_tasks(plan: Plan, trained_on: Any) -> list[seqio.Task]:
     """Returns the tasks named under `evaluation`, or else those trained on that can be scored."""
     options, tokenizer = plan.experiment.evaluation, plan.tokenizer.with_tokens(plan.new_tokens)
-    if options.tasks is None:
-        return [task for task in registry.leaf_tasks(trained_on) if task.metric_fns and _is_held_out(task)]
-    return [
-        task for name in options.tasks for task in registry.leaf_tasks(registry.get_task(name, tokenizer))
-    ]
+    if options.tasks is not None:
+        named = (registry.get_task(name, tokenizer) for name in options.tasks)
+        return [task for provider in named for task in _scored_members(provider, options.split)]
+    with_metrics = [task for task in registry.leaf_tasks(trained_on) if task.metric_fns]
+    scored = [task for task in with_metrics if _can_score(task, options.split)]
+    if options.split is not None:
+        return scored or with_metrics  # Reading these says what the split lacks.
+    if left_out := [task.name for task in with_metrics if task not in scored]:
+        print(f"Not scored, for lack of validation data: {', '.join(left_out)}.", file=sys.stderr)
+    return scored
+
+
+def _scored_members(provider: Any, split: str | None) -> list[seqio.Task]:
+    """A mixture may have tasks that are only trained on. Missing files are an error."""
+    if split is not None:
+        return list(registry.leaf_tasks(provider))
+    members, errors = [], []
+    for task in registry.leaf_tasks(provider):
+        try:
+            held_out_split(task, _SPLIT_KEY)
+            members.append(task)
+        except NoHeldOutSplit as error:
+            errors.append(error)
+    if not members:
+        raise errors[0]
+    return members
 
 
 def files_of(task: seqio.Task, split: str | None) -> list[str]:
     """Returns the files of a split, by default the one that is scored. A function as a source has none."""
-    split = split or default_split(task)
+    split = split or held_out_split(task, _SPLIT_KEY)
     if split not in splits_of(task):
         return []
     with explained(task, split):
@@ -114,9 +140,11 @@ def _task_of(data: Data) -> Any:
     return make_mixture("data.task", data.task, rate, sizes=data.sizes, limits=data.limits)
 
 
-def _is_held_out(task: seqio.Task) -> bool:
+def _can_score(task: seqio.Task, split: str | None) -> bool:
     with contextlib.suppress(InputError):
-        return default_split(task) != "train"
+        if split is None:
+            return bool(held_out_split(task))
+        return split in splits_of(task) and bool(first_split(task, [split]))
     return False
 
 

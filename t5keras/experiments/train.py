@@ -64,6 +64,7 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
         if workers.of_chief(resumes):
             plan = _truncating_as_before(plan, folder)
         model = make_model(plan, strategy)
+        model.labels = feed.labels
         stream = feeds.open_stream(plan, feed, model, shard)
         validation = Validation(plan, model, folder, tasks, feed.scorers(model), workers.is_chief)
         workers.wait_for_all()  # Each has found its data before the folder changes.
@@ -73,7 +74,7 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
             if not resumes:
                 model_folder.clear(folder, plan, inputs)
             elif not is_complete:
-                validation.recover_best(is_finished)
+                validation.resume(is_finished)
             model_folder.begin(folder, plan, trains=not is_complete)
         workers.wait_for_all()
         checkpoints = Checkpoints(

@@ -12,6 +12,7 @@ from t5keras.data.strings import as_list, checked_ids
 from t5keras.errors import InputError
 from t5keras.settings import MAX_BATCH_SIZE, MAX_LENGTH, whole_number
 from t5keras.text import cuts
+from t5keras.text.labels import as_trained
 from t5keras.text.pieces import EOS_ID
 
 
@@ -102,15 +103,23 @@ class Answers(ReadsText):
     def classify(
         self,
         inputs: Any,
-        labels: Sequence[str],
+        labels: Sequence[str] | None = None,
         *,
         batch_size: int | None = None,
         verbose: int | str = "auto",
     ) -> np.ndarray:
-        """Returns the softmax of the labels' scores, `[inputs, labels]`, or `[labels]` for one input."""
+        """Returns the softmax of the labels' scores, `[inputs, labels]`, or `[labels]` for one input.
+
+        `labels` are by default `model.labels`. If the model has those, any other is refused.
+        """
+        if labels is None and self.labels is None:
+            raise InputError("This model has no labels of its own. Pass the labels to choose among.")
+        labels = as_list(self.labels if labels is None else labels, "labels")
+        if self.labels is not None:
+            labels = as_trained(labels, self.labels)
         encoder, batch_size = self._text_encoder(), _checked(batch_size)
         examples, single = encoder.examples(inputs)
-        label_ids, ids = encoder.labels(as_list(labels, "labels")), encoder.inputs(examples)
+        label_ids, ids = encoder.labels(labels), encoder.inputs(examples)
         with self._turn:
             scores = self._scorer.score_each(ids, label_ids, batch_size, verbose)
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))

@@ -11,26 +11,36 @@ from t5keras.metrics.contract import check_paired, reports
 
 _ROUGE_KEYS = ("rouge1", "rouge2", "rougeLsum")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_WIDE_PUNCTUATION = re.compile("[、。，．！？：；・「」『』（）《》〈〉【】]")
 _ARTICLE = re.compile(r"\b(?:an?|the)\b")
 
 
 @reports("bleu")
-def bleu(targets: Sequence[Any], predictions: Sequence[str], tokenizer: str = "intl") -> dict[str, float]:
+def bleu(
+    targets: Sequence[Any], predictions: Sequence[str], tokenizer: str | None = None
+) -> dict[str, float]:
     """SacreBLEU over the whole corpus, as in the paper: cased, with exponential smoothing.
 
     Args:
         targets: One reference for each prediction, or a list of such lists.
         predictions: Plain text, not tokenized.
-        tokenizer: One of SacreBLEU's.
+        tokenizer: One of SacreBLEU's. By default it is the paper's `intl`, with each character of a script
+            without spaces, as Chinese and Japanese are, counting as a word.
     """
     from sacrebleu.metrics import BLEU
+
+    from t5keras.metrics.words import space_characters
 
     several = len(targets) > 0 and not isinstance(targets[0], str)
     references = [list(texts) for texts in (targets if several else [targets])]
     for texts in references:
         check_paired(texts, predictions)
+    if tokenizer is None:
+        predictions, *references = (
+            list(map(space_characters, texts)) for texts in (predictions, *references)
+        )
     # `force` only silences a warning about outputs that end in " .".
-    scorer = BLEU(tokenize=tokenizer, smooth_method="exp", force=True)
+    scorer = BLEU(tokenize=tokenizer or "intl", smooth_method="exp", force=True)
     return {"bleu": float(scorer.corpus_score(list(predictions), references).score)}
 
 
@@ -39,50 +49,72 @@ def rouge(
     targets: Sequence[str],
     predictions: Sequence[str],
     score_keys: Sequence[str] | None = _ROUGE_KEYS,
+    as_in_paper: bool = False,
     **scorer_options: Any,
 ) -> dict[str, float]:
     """The mean ROUGE F-measures, without stemming. The paper's ROUGE-L is `rougeLsum`.
 
-    Sentences end at a line break, or at ` . ` as in CNN/Daily Mail. The original library reports the median
-    of resampled means, which varies from run to run around this exact one.
+    Words may be in any script, and in one without spaces each character is a word. Sentences end at their
+    punctuation or at a line break. The original library reports the median of resampled means, which varies
+    from run to run around this exact one.
 
     Args:
         targets: The references.
         predictions: The summaries.
         score_keys: The kinds of ROUGE.
+        as_in_paper: Counts only ASCII letters and digits, and ends sentences only at a line break or at
+            ` . `, as CNN/Daily Mail writes them.
         **scorer_options: What `RougeScorer` takes, such as `use_stemmer`.
     """
     from rouge_score import rouge_scorer, tokenizers
 
+    from t5keras.metrics.words import RougeTokenizer
+
     check_paired(targets, predictions)
     keys = list(score_keys or _ROUGE_KEYS)
-    if scorer_options.get("tokenizer") is None:  # Left to choose, the scorer logs that it did.
-        scorer_options["tokenizer"] = tokenizers.DefaultTokenizer(scorer_options.get("use_stemmer", False))
+    if scorer_options.get("tokenizer") is None:
+        of_ascii = tokenizers.DefaultTokenizer(scorer_options.get("use_stemmer", False))
+        scorer_options["tokenizer"] = of_ascii if as_in_paper else RougeTokenizer(of_ascii.tokenize)
     scorer = rouge_scorer.RougeScorer(keys, **scorer_options)
     scores = [
-        scorer.score(*(text.replace(" . ", " .\n") for text in pair))
+        scorer.score(*(_a_sentence_a_line(text, as_in_paper) for text in pair))
         for pair in zip(targets, predictions, strict=True)
     ]
     return {key: 100 * statistics.fmean(score[key].fmeasure for score in scores) for key in keys}
 
 
+def _a_sentence_a_line(text: str, as_in_paper: bool) -> str:
+    from t5keras.c4.sentences import sentences
+
+    text = text.replace(" . ", " .\n")
+    return text if as_in_paper else "\n".join(part for line in text.splitlines() for part in sentences(line))
+
+
 @reports("em", "f1")
-def squad(targets: Sequence[Sequence[str]], predictions: Sequence[str]) -> dict[str, float]:
+def squad(
+    targets: Sequence[Sequence[str]], predictions: Sequence[str], as_in_paper: bool = False
+) -> dict[str, float]:
     """SQuAD 1.1's exact match and word F1, each against the best of a question's answers.
 
-    Case, ASCII punctuation and articles do not count.
+    Case, ASCII punctuation and English articles do not count. Unless `as_in_paper`, neither does Chinese and
+    Japanese punctuation, and each character of a script without spaces is a word.
     """
     check_paired(targets, predictions)
     matches, overlaps = [], []
     for answers, prediction in zip(targets, predictions, strict=True):
-        words = _answer_words(prediction)
-        accepted = [_answer_words(answer) for answer in ([answers] if isinstance(answers, str) else answers)]
+        words = _answer_words(prediction, as_in_paper)
+        answers = [answers] if isinstance(answers, str) else answers
+        accepted = [_answer_words(answer, as_in_paper) for answer in answers]
         matches.append(words in accepted)
         overlaps.append(max((_word_f1(words, answer) for answer in accepted), default=0))
     return {"em": 100 * statistics.fmean(matches), "f1": 100 * statistics.fmean(overlaps)}
 
 
-def _answer_words(text: str) -> list[str]:
+def _answer_words(text: str, as_in_paper: bool) -> list[str]:
+    from t5keras.metrics.words import space_characters
+
+    if not as_in_paper:
+        text = space_characters(_WIDE_PUNCTUATION.sub("", text))
     return _ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
 
 

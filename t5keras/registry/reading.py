@@ -1,7 +1,7 @@
 """Reads a task's examples once, in file order."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import seqio
@@ -17,17 +17,14 @@ from t5keras.settings import whole_number
 _PAPER_LENGTHS = {"inputs": 512, "targets": 512}
 
 
-def default_split(task: "str | Provider") -> str:
-    """Returns a validation split, else `test`, else `train`, else any: the first whose data is there."""
-    tasks = seqio.get_subtasks(find(task))
-    declared = [split for task in tasks for split in splits_of(task)]
+def first_split(task: "str | Provider", splits: Sequence[str]) -> str:
+    """Returns the first of `splits` whose data is there. One of them must be declared."""
     errors = []
-    held_out = [split for split in declared if split.startswith(("validation", "dev"))]  # MNLI has two.
-    for split in dict.fromkeys(["validation", *held_out, "test", "train", *declared]):
-        for task in tasks:
-            if split in splits_of(task):
+    for split in splits:
+        for leaf in seqio.get_subtasks(find(task)):
+            if split in splits_of(leaf):
                 try:
-                    _check_files(task, split)
+                    _check_files(leaf, split)
                     return split
                 except InputError as error:
                     errors.append(error)

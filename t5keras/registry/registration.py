@@ -105,6 +105,15 @@ def prefix_of(task: "str | Provider") -> str | None:
     return vars(find(task)).get("prefix")
 
 
+def labels_of(task: "str | Provider") -> tuple[str, ...] | None:
+    """Returns the `label_classes` of a task's post-processor, sorted. A mixture's tasks must agree."""
+    found = {
+        tuple(sorted(set(getattr(leaf._postprocess_fn, "keywords", {}).get("label_classes", ()))))
+        for leaf in seqio.get_subtasks(find(task))
+    }
+    return labels if len(found) == 1 and len(labels := found.pop()) > 1 else None
+
+
 def _register(provider: Provider, registry: Any, other: Any) -> None:
     if provider.name in other.names():
         raise InputError(f"A task and a mixture cannot both be named {provider.name!r}. Choose another name.")

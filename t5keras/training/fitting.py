@@ -15,6 +15,7 @@ from t5keras.data.reads_text import ReadsText
 from t5keras.errors import InputError
 from t5keras.layers.base import Tensor
 from t5keras.text import cuts
+from t5keras.training.labelling import labels_after_fit
 from t5keras.workers import on_host
 
 
@@ -39,7 +40,8 @@ class Fitting(ReadsText, keras.Model):
         """Keras's `fit`, on lists of strings, a seqio task, or a data set of strings or of seqio's features.
 
         `batch_size` counts examples. A data set that is batched keeps its batches, and every data set its
-        order. With `steps_per_epoch`, lists repeat as often as needed.
+        order. With `steps_per_epoch`, lists repeat as often as needed. `validation_data` may be a task, for
+        its validation split, or a task and the name of a split.
         """
         if kwargs.pop("class_weight", None) is not None:
             raise InputError("T5's targets are text, not classes. Weigh examples with sample_weight instead.")
@@ -52,7 +54,7 @@ class Fitting(ReadsText, keras.Model):
                 None,
             )
             if validation_data is not None:
-                held_out = batcher.read(*validation_parts(self._examples_of(validation_data)))
+                held_out = batcher.read(*validation_parts(self._held_out(validation_data)))
             elif validation_split:
                 if not isinstance(train, InMemory):
                     raise InputError(
@@ -62,6 +64,9 @@ class Fitting(ReadsText, keras.Model):
             train = batcher.batches(train, batch_size, seed, repeat)
             if held_out is not None:
                 held_out = batcher.batches(held_out, validation_batch_size or batch_size)
+            self.labels = labels_after_fit(
+                x, y, 0 if validation_data is not None else validation_split, self.labels
+            )
         if not isinstance(callbacks, keras.callbacks.CallbackList):
             notices = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: batcher.report_cuts())
             callbacks = [*keras.tree.flatten(callbacks or []), notices]
@@ -84,14 +89,19 @@ class Fitting(ReadsText, keras.Model):
         batch_size: int | None = None,
         verbose: int | str = "auto",
         sample_weight: Any = None,
+        *,
+        split: str | None = None,
         **kwargs: Any,
     ) -> Any:
-        """Keras's `evaluate`, on all that `fit` takes. Returns the loss and the token accuracy."""
+        """Keras's `evaluate`, on all that `fit` takes. Returns the loss and the token accuracy.
+
+        Of a task it reads `split`, by default the validation split.
+        """
         if kwargs.get("_use_cached_eval_dataset"):  # Keras's `fit` is calling, with batches that are ready.
             return super().evaluate(x, verbose=verbose, **kwargs)
         batcher = Batcher(self.config, self._text_encoder, few_shapes=self._static_shapes)
         with on_host(self.distribute_strategy):
-            batches = batcher.batches(batcher.read(self._examples_of(x), y, sample_weight), batch_size)
+            batches = batcher.batches(batcher.read(self._held_out(x, split), y, sample_weight), batch_size)
         logs = super().evaluate(batches, verbose=verbose, **kwargs)
         batcher.report_cuts()
         return logs
@@ -117,24 +127,35 @@ class Fitting(ReadsText, keras.Model):
         finally:
             steps.iterator = None
 
-    def _examples_of(
-        self, x: Any, split: str | None = None, seed: int | None = None, repeat: bool = False
-    ) -> Any:
-        """Reads a seqio task or mixture, by default its validation split. Other examples pass through."""
+    def _held_out(self, x: Any, split: str | None = None) -> Any:
+        """`_examples_of`, for the split to score."""
+        if isinstance(x, tuple | list) and len(x) == 2 and _is_task(x[0]):
+            x, split = x
+        if not _is_task(x):
+            if split is not None:
+                raise InputError("Only a task or a mixture has splits. Leave out split.")
+            return self._examples_of(x, "")
+        from t5keras import registry
+        from t5keras.registry.splits import labelled_split
+
+        return self._examples_of(
+            x, labelled_split(registry.get_task(x, self._text_encoder().tokenizer), split)
+        )
+
+    def _examples_of(self, x: Any, split: str, seed: int | None = None, repeat: bool = False) -> Any:
+        """Reads a split of a seqio task or mixture. Other examples pass through."""
         if isinstance(x, os.PathLike) or (isinstance(x, str) and os.path.isfile(x)):
             raise InputError(
                 f"{x} is a file's name. Pass its inputs and its targets as two lists, or give the file to "
                 "`t5keras finetune --train` or `t5keras evaluate --file`."
             )
-        if not (hasattr(x, "get_dataset") and hasattr(x, "output_features")):
+        if not _is_task(x):
             return x
         from t5keras import registry
         from t5keras.registry.cut_examples import report_cuts
-        from t5keras.registry.reading import default_split
 
         task = registry.get_task(x, self._text_encoder().tokenizer)
         lengths: dict[str, Any] = {"input_length": self.input_length, "target_length": self.target_length}
-        split = split or default_split(task)
         examples = registry.training_examples(
             task, split, **lengths, seed=seed or 0, repeat=repeat, shuffle=seed is not None
         )
@@ -151,3 +172,7 @@ class Fitting(ReadsText, keras.Model):
             inputs = features.complete(inputs)
         features.check(self.config, inputs, needs="decoder_input_tokens")
         return inputs
+
+
+def _is_task(x: Any) -> bool:
+    return hasattr(x, "get_dataset") and hasattr(x, "output_features")

@@ -121,7 +121,10 @@ def test_a_test_split_gives_a_submission_and_no_score(evaluate, model, tmp_path)
     assert (tmp_path / "upload/RTE.tsv").read_text() == "index\tprediction\n0\tnot_entailment\n"
     assert "glue_cola_v002 is left out" in err
     assert "A whole submission also needs glue_cola_v002" in err
-    assert "no validation data here, so its test split" in evaluate(*words[:-2], "--json")[2]
+    status, out, err = evaluate(*words[:-2], "--json")
+    assert (status, out) == (2, "")
+    assert "no validation data" in err
+    assert "--split" in err
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from t5keras.text.template import Template
 
 class Shouter:
     def __init__(self):
-        self.template, self.loads, self.calls = None, [], []
+        self.template, self.labels, self.loads, self.calls = None, None, [], []
 
     def from_preset(self, name, dtype=None):
         self.loads.append((name, dtype))
@@ -131,6 +131,41 @@ def test_a_terminal_gets_each_answer_before_its_next_line_is_read(predict, model
 def test_labels_come_with_their_probability(predict):
     result = predict("my login", "bills, fees", "--labels", '"bills, fees", login,other')
     assert result == (0, "login\t0.7500\nbills, fees\t0.7500\n", "")
+
+
+BILLING = "Billing, refunds and invoices"
+
+
+@pytest.mark.parametrize(
+    ("trained", "words"),
+    [
+        (None, ["--labels", BILLING, "--labels", "Login"]),
+        ([BILLING, "Login"], ["--labels"]),
+        ([BILLING, "Login", "Other"], ["--labels", f"{BILLING},Login"]),
+        ([BILLING, "Login", "Other"], ["--labels", f"Login, {BILLING}"]),
+    ],
+)
+def test_a_label_with_a_comma_stays_whole(predict, model, trained, words):
+    model.labels = trained
+    assert predict(BILLING, "Login", *words) == (0, f"{BILLING}\t0.7500\nLogin\t0.7500\n", "")
+
+
+@pytest.mark.parametrize(
+    ("trained", "words", "cause"),
+    [
+        (None, [], "no labels of its own"),
+        (None, [f"{BILLING},Login"], "ambiguous"),
+        (None, [f"{BILLING}, Login"], "ambiguous"),
+        ([BILLING, "Login"], [f"{BILLING},LOGIN"], "nearest is 'Login'"),
+        ([BILLING, "Login"], ["refunds and invoices,Login"], f"nearest is '{BILLING}'"),
+        (["red", "red, blue", "blue"], ["red, blue"], "so is each part"),
+    ],
+)
+def test_labels_that_are_unknown_or_unclear_are_refused(predict, model, trained, words, cause):
+    model.labels = trained
+    status, out, err = predict("a", "--labels", *words)
+    assert (status, out) == (2, "")
+    assert cause in err
 
 
 def test_output_files_pair_each_input_with_its_result(predict, tmp_path):

@@ -61,7 +61,7 @@ def test_a_resumed_run_keeps_its_best_until_it_is_beaten(tmp_path):
     with pytest.warns(DataWarning, match="The scores do not compare"):
         attached(Scripted(), colours(), tmp_path, limit=2).evaluate(4)
     assert kept(tmp_path) == (4, 0)
-    for text, cause in ("{", "not valid JSON"), ('{"format_version": 2}', "format version 2"):
+    for text, cause in ("{", "not valid JSON"), ('{"format_version": 3}', "format version 3"):
         (tmp_path / "best/colours/best.json").write_text(text)
         with pytest.raises(InputError, match=rf"best\.json .*{cause}"):
             attached(Scripted(), colours(), tmp_path)

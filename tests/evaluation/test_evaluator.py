@@ -33,7 +33,7 @@ def test_long_inputs_are_cut_with_a_warning_and_equal_ones_are_searched_once():
 
 def test_an_unlabelled_split_gives_predictions_and_no_score():
     unlabelled = task(pairs=[("sky:", "<unk>")], splits=["test"], metric_fns=[metrics.accuracy])
-    result = evaluate_task(Scripted(PAIRS), unlabelled)["colours"]
+    result = evaluate_task(Scripted(PAIRS), unlabelled, "test")["colours"]
     assert (result.metrics, result.examples[0].prediction) == ({}, "blue")
     assert math.isnan(result.score)
 
@@ -80,11 +80,6 @@ def test_a_mixture_gives_its_tasks_that_have_the_split_and_metrics():
         assert list(evaluate_task(Scripted(), "all_colours")) == ["a", "d"]
         with pytest.raises(InputError, match=r"a split 'dev'\. There are: train, validation"):
             evaluate_task(Scripted(), "all_colours", "dev")
-
-
-def test_falling_back_on_the_training_split_is_not_silent():
-    with pytest.warns(DataWarning, match="its training split is scored"):
-        evaluate_task(Scripted(), task(splits=["train"]))
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,38 @@ from t5keras.evaluation.text_metrics import TEXT_METRICS, text_metric
 from t5keras.metrics.contract import names_of
 
 
-def test_exact_match_ignores_only_white_space():
+def test_exact_match_ignores_white_space_in_a_target_of_one_line():
     assert TEXT_METRICS["exact_match"](["a  b\n", "c"], ["a b", "C"]) == {"exact_match": 50}
+
+
+CODE = "for x in xs:\n    if x:\n        print(x)\nstop()"
+
+
+@pytest.mark.parametrize(
+    ("target", "output", "score"),
+    [
+        (CODE, CODE, 100),
+        (CODE.replace("\n", " \r\n") + "\n", CODE, 100),
+        (CODE, " ".join(CODE.split()), 0),
+        (CODE, CODE.replace("    ", ""), 0),
+        (CODE, CODE.replace("stop", "    stop"), 0),
+        (CODE, CODE.replace("    ", "\t"), 0),
+        ("one\n\ntwo", "one\ntwo", 0),
+        ("    return x", "return x", 0),
+        (" yes", "yes", 100),
+        ("one two", "one\ntwo", 100),
+        (["a\n  b", "a\nb"], "a\nb", 100),
+        (["a\n  b", "a\nb"], "a b", 0),
+    ],
+)
+@pytest.mark.parametrize("name", ["exact_match", "macro_f1"])
+def test_line_breaks_and_indentation_count_where_the_target_has_them(name, target, output, score):
+    assert TEXT_METRICS[name]([target], [output]) == {name: score}
+
+
+def test_targets_that_differ_in_layout_are_different_classes():
+    found = TEXT_METRICS["macro_f1"](["a\nb", "a b", "c"], ["a b", "a b", "c"])
+    assert found == pytest.approx({"macro_f1": 100 * (0 + 2 / 3 + 1) / 3})
 
 
 def test_macro_f1_averages_over_the_labels_among_the_targets():

@@ -72,6 +72,57 @@ def test_bleu_is_cased_splits_off_any_punctuation_and_takes_several_references()
     assert metrics.bleu(references, ["a b c d", "e f g h"]) == approx({"bleu": 100})
 
 
+@pytest.mark.parametrize(
+    ("tokenizer", "target", "output"),
+    [
+        ("zh", "我们明天早上在火车站见面，别带 iPad。", "我们明天下午在火车站见面，别带 iPad。"),
+        ("char", "私は毎朝駅でコーヒーを飲みます。", "私は毎晩駅でコーヒーを飲みます。"),
+    ],
+)
+def test_bleu_counts_the_characters_of_chinese_and_japanese(tokenizer, target, output):
+    from sacrebleu.metrics import BLEU
+
+    expected = BLEU(tokenize=tokenizer).corpus_score([output], [[target]]).score
+    assert expected > 70
+    assert metrics.bleu([target], [output]) == approx({"bleu": expected})
+
+
+@pytest.mark.parametrize(
+    ("target", "output", "words", "pairs"),
+    [
+        ("Поезд уходит в полдень.", "поезд уходит в полночь", 3 / 4, 2 / 3),
+        ("Мост открыли в 1998", "Цены выросли за 1998", 1 / 4, 0),
+        ("내일 비가 많이 온다", "내일 비가 조금 온다", 3 / 4, 1 / 3),
+        ("今天下雨。", "今天下雪。", 3 / 4, 2 / 3),
+        ("मुझे किताब पसंद है।", "मुझे कातिब पसंद है।", 3 / 4, 1 / 3),
+        ("น้ำดี", "น้ำดู", 2 / 3, 1 / 2),
+        ("die Bären höhlen", "die Ba\u0308ren hühlen", 2 / 3, 1 / 2),
+    ],
+)
+def test_rouge_counts_words_in_any_script(target, output, words, pairs):
+    expected = {"rouge1": 100 * words, "rouge2": 100 * pairs, "rougeLsum": 100 * words}
+    assert metrics.rouge([target], [output]) == approx(expected)
+    assert metrics.rouge([target], [target]) == approx(dict.fromkeys(expected, 100))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("Dr. Li came.", " Rain fell!"), ("Поезд ушёл.", " Снег идёт."), ("他来了。", "天下雨。")],
+)
+def test_rouge_ends_sentences_at_ordinary_full_stops(first, second):
+    assert metrics.rouge([first + second], [f"{second} {first}"])["rougeLsum"] == approx(100)
+
+
+def test_the_papers_rouge_knows_only_ascii_and_spaced_full_stops():
+    found = metrics.rouge(["Rain fell. Snow came. Да"], ["Snow came. Rain fell. Нет"], as_in_paper=True)
+    assert found == approx({"rouge1": 100, "rouge2": 200 / 3, "rougeLsum": 50})
+
+
+def test_an_answers_f1_counts_chinese_characters_except_as_in_the_paper():
+    assert metrics.squad([["北京大学"]], ["北京。"]) == approx({"em": 0, "f1": 200 / 3})
+    assert metrics.squad([["北京大学"]], ["北京。"], as_in_paper=True) == {"em": 0, "f1": 0}
+
+
 def test_rouge_lsum_matches_sentence_by_sentence_and_nothing_is_stemmed():
     target, swapped = "a b . c d .", "c d . a b ."
     assert metrics.rouge([target], [swapped]) == approx({"rouge1": 100, "rouge2": 200 / 3, "rougeLsum": 100})

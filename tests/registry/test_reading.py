@@ -5,8 +5,9 @@ import tensorflow as tf
 from t5keras import InputError, registry
 from t5keras.registry import DEFAULT_OUTPUT_FEATURES
 from t5keras.registry.mixture import make_mixture
-from t5keras.registry.reading import default_split, examples
+from t5keras.registry.reading import examples
 from t5keras.registry.sizes import num_examples
+from t5keras.registry.splits import split_to_show
 
 
 def test_examples_come_file_after_file(text_task):
@@ -35,20 +36,20 @@ def test_a_task_that_changes_its_tokens_is_shown_decoded(text_task, letters):
     assert (example["inputs"], example["targets"].strip()) == ("", "zyx")
 
 
-def test_the_default_split_is_the_first_that_is_really_there(tmp_path):
+def test_the_split_to_show_is_the_first_that_is_really_there(tmp_path):
     patterns = {"train": "train.txt", "test": "test.txt", "validation": "dev-*.txt"}
     source = seqio.TextLineDataSource({split: str(tmp_path / name) for split, name in patterns.items()})
     task = seqio.Task("one", source, DEFAULT_OUTPUT_FEATURES)
     with pytest.raises(InputError, match=r"no files for its split 'validation' .*dev-\*.txt"):
-        default_split(task)
+        split_to_show(task)
     for split in "train", "test":
         (tmp_path / patterns[split]).write_text("a\n")
-        assert default_split(task) == split
+        assert split_to_show(task) == split
 
 
 @pytest.mark.parametrize("split", ["validation_matched", "dev"])
 def test_a_validation_split_of_another_name_comes_before_the_training_split(id_task, split):
-    assert default_split(id_task("one", 1, splits=["train", "test", split])) == split
+    assert split_to_show(id_task("one", 1, splits=["train", "test", split])) == split
 
 
 def test_an_unknown_split_names_the_known_ones(text_task):
