@@ -4,10 +4,9 @@ import dataclasses
 import math
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterable
 
-from t5keras.errors import DataWarning, InputError
+from t5keras.errors import InputError
 from t5keras.io import storage
 from t5keras.io.json_files import read_versioned, write_json
 from t5keras.io.output_folder import PRIVATE, Kind, OutputFolder
@@ -50,29 +49,20 @@ class BestModels:
     def restore(
         self, task: str, split: str | None, examples: int, rescore: Callable[[str, int], Best]
     ) -> None:
-        """Takes up an earlier run's record of a task, unless that was measured on other examples.
+        """Takes up an earlier run's record of a task.
 
-        If its scores are on an earlier format's scale, `rescore` is given its model's folder and step.
+        If it is of other examples, or on an earlier format's scale, `rescore` is given its folder and step.
         """
         if self._folder is None:
             return
-        check_free(best_folder(self._folder, task))
+        check_free(folder := best_folder(self._folder, task))
         if (best := read_record(self._folder, task)) is None:
             return
-        if (best.split, best.examples) == (split, examples):
-            if best.format_version == 1 and is_rescaled(task, best.metrics):
-                path = best_folder(self._folder, task).path
-                best = rescore(path, best.step)
-                write_json(os.path.join(path, RECORD_FILE), dataclasses.asdict(best))
-            self.records[task] = best
-            return
-        warnings.warn(
-            f"{best_folder(self._folder, task).path} was scored on {best.examples} {best.split} examples, "
-            f"and this run takes {examples} {split} examples. The scores do not compare, so the next "
-            "evaluation replaces that model.",
-            DataWarning,
-            stacklevel=2,
-        )
+        is_outdated = best.format_version == 1 and is_rescaled(task, best.metrics)
+        if is_outdated or (best.split, best.examples) != (split, examples):
+            best = rescore(folder.path, best.step)
+            write_json(os.path.join(folder.path, RECORD_FILE), dataclasses.asdict(best))
+        self.records[task] = best
 
     def offer(self, task: str, best: Best, save: Callable[[str], None]) -> None:
         """Calls `save` with a folder if `best` beats the task's record. On a tie the earlier one stays."""

@@ -21,7 +21,7 @@ class ExportFolder:
     """Takes the path of a new or empty folder, or of an earlier export, and refuses any other."""
 
     def __init__(self, path: storage.Path, format: Format, option: str = "folder") -> None:
-        self._kind, self._option = Kind("export", _described_files, format.marker), option
+        self._kind, self._option = Kind("export", _described_files, format.marker, EXPORT_FILE), option
         self._folder = OutputFolder(path, self._kind, option)
         self.path = self._folder.path
         self._check()

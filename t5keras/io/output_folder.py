@@ -187,14 +187,13 @@ class OutputFolder:
         if not storage.is_remote(target):
             os.rename(self.path, target)
             return
-        names = sorted(self.files(), key=lambda name: name == self._kind.marker)
         new = OutputFolder(target, self._kind, self._option)
-        with new.locked():
+        names = self.files()
+        with new.replacing() as staging:
             new.check(names)
-            new.remove()
-            new.claim(names)
-            for name in names:
-                storage.rename(os.path.join(self.path, name), os.path.join(target, name))
+            for name in sorted(names, key=lambda name: name == self._kind.manifest):
+                storage.make_folder(os.path.dirname(os.path.join(staging, name)))
+                storage.rename(os.path.join(self.path, name), os.path.join(staging, name))
         _discard(self._list)
 
     def _move_in(self) -> None:
@@ -214,7 +213,7 @@ class OutputFolder:
         self._write_list(files=[name for name in self.files() if name not in values["outgoing"]])
 
     def _delete(self, names: list[str]) -> None:
-        for name in sorted(names, key=lambda name: name != self._kind.marker):
+        for name in sorted(names, key=lambda name: (name != self._kind.marker, name == self._kind.manifest)):
             if not self._leads_outside(name) and storage.is_file(path := os.path.join(self.path, name)):
                 storage.remove(path)
         for inner in sorted({inner for name in names for inner in _folders_above(name)}, reverse=True):

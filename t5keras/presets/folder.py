@@ -60,7 +60,8 @@ def preset_folder(path: storage.Path, option: str = "folder", reads: Iterable[st
 
 def refuse_unfinished_run(folder: OutputFolder) -> None:
     """Such a folder stands for its latest checkpoint, so a model saved there would not be the one loaded."""
-    if checkpoint_folders.is_unfinished(folder.path) and not folder.is_locked:
+    is_unfinished = checkpoint_folders.is_unfinished(folder.path) and checkpoint_folders.latest(folder.path)
+    if is_unfinished and not folder.is_locked:
         raise InputError(
             f"{folder.path} holds a run that has not finished. Save the model to another folder."
         )
@@ -97,5 +98,5 @@ def _versioned(folder: str, name: str) -> dict[str, Any]:
 
 
 PRESET = Kind("preset", _recognize_preset, marker=CONFIG_FILE, manifest=MANIFEST_FILE)
-STATE = Kind("state", _recognize_state, marker=STATE_FILE)
-MESH_STATE = Kind("mesh_state", _recognize_mesh_state, marker=MESH_STATE_FILE)
+STATE = Kind("state", _recognize_state, marker=STATE_FILE, manifest=STATE_FILE)
+MESH_STATE = Kind("mesh_state", _recognize_mesh_state, marker=MESH_STATE_FILE, manifest=MESH_STATE_FILE)

@@ -69,11 +69,12 @@ def test_a_model_learns_a_file_and_is_served_as_it_was_trained(finetune, capsys)
     assert capsys.readouterr().out.split() == [target for *_, target in ROWS]
 
 
-def test_a_model_is_tuned_further_in_place_with_its_template_and_new_characters(finetune, tmp_path):
+def test_a_model_is_tuned_further_with_its_template_and_new_characters(finetune, tmp_path):
     assert finetune("--steps", "1", "--prefix", "sort:", "--dtype", "mixed_bfloat16")[0] == 0
     (tmp_path / "out/notes.txt").write_text("mine")
     (tmp_path / "train.csv").write_text("input,target\napple,{fruit}\n")
-    status, _, err = finetune("--steps", "1", "--model", "out", "--overwrite", "--add-tokens")
+    shutil.copytree(tmp_path / "out", tmp_path / "first")
+    status, _, err = finetune("--steps", "1", "--model", "first", "--overwrite", "--add-tokens")
     assert status == 0, err
     assert "warning" not in err
     preset = open_preset("out")
@@ -121,7 +122,7 @@ def test_a_task_is_learned_and_scored_with_its_own_metric(finetune, tiny, shared
         (["--validation-fraction", "0.5", "--validation", "train.csv"], "not both"),
         (["--model-dir", "train.csv"], "train.csv is not a folder"),
         (["--model-dir", "train.csv/out"], "train.csv is not a folder"),
-        (["--model-dir", ""], "--model-dir must be a folder"),
+        (["--model-dir", ""], "not a folder. Give another --model-dir"),
     ],
 )
 def test_bad_input_gets_one_message_before_anything_starts(finetune, no_model_loads, tmp_path, flags, words):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from t5keras import T5, DataWarning, InputError, TaskEvaluation, metrics
+from t5keras import T5, InputError, TaskEvaluation, metrics
 from tests import tiny
 from tests.evaluation.stand_ins import PAIRS, Scripted, task
 
@@ -48,7 +48,7 @@ def test_each_task_keeps_its_own_best_and_the_earlier_one_on_a_tie(tmp_path):
     assert scalars(tmp_path / "evaluation", "a/accuracy") == {10: 100, 20: 50, 30: 100}
 
 
-def test_a_resumed_run_keeps_its_best_until_it_is_beaten(tmp_path):
+def test_a_resumed_run_keeps_its_best_until_it_is_beaten(tmp_path, monkeypatch):
     attached(Scripted(PAIRS), colours(), tmp_path).evaluate(0)  # Only a baseline.
     attached(Scripted(PAIRS[:3]), colours(), tmp_path).evaluate(1)
     resumed = attached(Scripted(PAIRS[:1]), colours(), tmp_path)
@@ -58,9 +58,10 @@ def test_a_resumed_run_keeps_its_best_until_it_is_beaten(tmp_path):
     resumed.evaluate(3)
     assert kept(tmp_path) == (3, 4)
 
-    with pytest.warns(DataWarning, match="The scores do not compare"):
-        attached(Scripted(), colours(), tmp_path, limit=2).evaluate(4)
-    assert kept(tmp_path) == (4, 0)
+    monkeypatch.setattr("t5keras.evaluation.callback.open_kept", lambda *_: Scripted(PAIRS[:1]))
+    on_others = attached(Scripted(), colours(), tmp_path, limit=2)
+    on_others.evaluate(4)
+    assert (kept(tmp_path), on_others.best["colours"].score) == ((3, 4), 50)
     for text, cause in ("{", "not valid JSON"), ('{"format_version": 3}', "format version 3"):
         (tmp_path / "best/colours/best.json").write_text(text)
         with pytest.raises(InputError, match=rf"best\.json .*{cause}"):

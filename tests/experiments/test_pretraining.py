@@ -48,7 +48,7 @@ def test_every_architecture_learns_from_every_objective_that_fits_it(settings, s
             examples = feeds.open_data(plan)[0].examples(None).take(32).cache()
             feed = types.SimpleNamespace(examples=lambda _, examples=examples: examples)
         model = T5(plan.config, plan.tokenizer)
-        batch = next(iter(feeds.batches(plan, feed, model)))
+        batch = next(feeds.open_stream(plan, feed, model))
         with tf.GradientTape() as tape:
             loss = model.compute_loss(batch, y_pred=model(batch))
         for weight, gradient in zip(model.weights, tape.gradient(loss, model.weights), strict=True):

@@ -171,6 +171,16 @@ def test_a_folder_that_is_no_export_is_never_overwritten(model, folder):
     assert contents(folder) == {"saved_model.pb": b"theirs"}
 
 
+def test_another_model_in_an_emptied_export_folder_is_not_overwritten(model, stand_in, tmp_path):
+    model.export(tmp_path / "out")
+    for name in storage.list_files(tmp_path / "out"):
+        if not name.startswith("."):
+            (tmp_path / "out" / name).unlink()
+    (tmp_path / "out/saved_model.pb").write_bytes(b"theirs")
+    with pytest.raises(InputError, match="not an export"):
+        model.export(tmp_path / "out")
+
+
 def test_the_working_directory_will_do_despite_what_a_killed_export_left(model, tmp_path, monkeypatch):
     (tmp_path / ".export.partial").mkdir()
     (tmp_path / ".export.partial/half").touch()

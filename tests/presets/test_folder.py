@@ -35,7 +35,7 @@ def forget_lists(folder):
     [
         *("config.json", "generation_config.json", "t5keras.json", "model.safetensors"),
         *("model-00001-of-00002.safetensors", "model.safetensors.index.json", "pytorch_model.bin"),
-        *("added_tokens.json", "t5keras_export.json", ".unfinished"),
+        *("added_tokens.json", "t5keras_export.json"),
     ],
 )
 def test_a_folder_with_part_of_another_model_is_refused(tmp_path, plain, name):
@@ -59,6 +59,12 @@ def test_another_model_in_a_folder_that_was_emptied_is_not_taken_for_ours(tmp_pa
     (tmp_path / name).unlink()
     plain.save_to_preset(tmp_path)
     assert open_preset(tmp_path).config == plain.config
+
+
+def test_an_unfinished_run_is_refused(tmp_path, plain):
+    plant(tmp_path, {".unfinished": b"", "checkpoints/step_00000001/checkpoint.json": b"{}"})
+    with pytest.raises(InputError, match="not finished"):
+        plain.save_to_preset(tmp_path)
 
 
 def test_the_users_vocabulary_stays_theirs(tmp_path, config, save):

@@ -47,7 +47,6 @@ def trainer(monkeypatch):
     monkeypatch.setenv("T5KERAS_MEMORY_GB", "inf")
     monkeypatch.setattr(run, "train", Trainer())
     monkeypatch.setattr(run, "make_plan", lambda experiment: experiment)
-    monkeypatch.setattr(run, "check_model_folder", lambda *_, **__: None)
     monkeypatch.setattr(run, "_free_memory", lambda: None)
     monkeypatch.setitem(sys.modules, "matplotlib", None)  # As if it were not installed.
     return run.train
