@@ -7,9 +7,9 @@ from t5keras.hub import Source
 from t5keras.io.json_files import check_version
 
 MANIFEST_FILE = "t5keras.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 EXPORT_FILE = "t5keras_export.json"  # Takes the manifest's place in an export.
-EXPORT_FORMAT_VERSION = 1
+EXPORT_FORMAT_VERSION = 2
 
 
 def read_manifest(source: Source) -> dict[str, dict[str, Any]]:

@@ -12,7 +12,7 @@ from t5keras.io.json_files import check_version, read_json
 from t5keras.manifest import EXPORT_FILE, EXPORT_FORMAT_VERSION
 from t5keras.settings import Settings
 from t5keras.text import tokenizer_files
-from t5keras.text.tokenizer import Tokenizer
+from t5keras.text.tokenizer import Tokenizer, stored_tokenizer
 
 MODEL_FILE = "model.tflite"
 _SHAPE_FILE = "model.json"
@@ -36,8 +36,9 @@ def is_export(folder: storage.Path) -> bool:
 
 
 def write_description(folder: str, config: T5Config, tokenizer: Tokenizer) -> None:
-    additions = {"extra_ids": tokenizer.extra_ids, "added_tokens": tokenizer.added_tokens}
-    shape = json.dumps({"config": dataclasses.asdict(config), "tokenizer": additions}, indent=2) + "\n"
+    shape = (
+        json.dumps({"config": dataclasses.asdict(config), "tokenizer": tokenizer.options}, indent=2) + "\n"
+    )
     for name, content in (
         (_SHAPE_FILE, shape.encode()),
         (tokenizer_files.MODEL_FILE, tokenizer.model),
@@ -66,7 +67,7 @@ def read_description(folder: str) -> tuple[T5Config, Tokenizer, Settings]:
     shape = read_json(os.path.join(folder, _SHAPE_FILE))
     vocabulary = storage.read_bytes(os.path.join(folder, tokenizer_files.MODEL_FILE))
     try:
-        tokenizer = Tokenizer(vocabulary, **shape["tokenizer"])
+        tokenizer = stored_tokenizer(vocabulary, shape["tokenizer"])
         return T5Config(**shape["config"]), tokenizer, Settings.from_dict(export["settings"])
     except (AttributeError, InputError, KeyError, TypeError) as error:
         raise InputError(

@@ -20,7 +20,7 @@ from t5keras.settings import Settings
 from t5keras.text.tokenizer import Tokenizer
 
 ADAPTER_FILE = "adapter.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _KEY = "t5keras"
 _SAMPLE = "base_sample"  # A few frozen numbers, by which the base model is recognised.

@@ -10,17 +10,16 @@ from t5keras.errors import InputError, first_line
 from t5keras.io import storage
 from t5keras.io.json_files import check_version
 from t5keras.settings import Settings
-from t5keras.text.tokenizer import Tokenizer
+from t5keras.text.tokenizer import Tokenizer, stored_tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def to_config(model: Any) -> dict[str, Any]:
     """The vocabulary is part of the config, so that a cloned model has it too."""
     tokenizer = model.tokenizer and {
         "model": base64.b64encode(zlib.compress(model.tokenizer.model)).decode(),
-        "extra_ids": model.tokenizer.extra_ids,
-        "added_tokens": list(model.tokenizer.added_tokens),
+        **model.tokenizer.options,
     }
     return {
         "format_version": FORMAT_VERSION,
@@ -50,9 +49,9 @@ def from_config(cls: Any, config: dict[str, Any]) -> Any:
     return model
 
 
-def _tokenizer(model: str, extra_ids: int, added_tokens: list[str]) -> Tokenizer:
+def _tokenizer(model: str, **options: Any) -> Tokenizer:
     stream = zlib.decompressobj()
     content = stream.decompress(base64.b64decode(model), storage.MAX_SMALL_FILE)
     if not stream.eof:
         raise InputError("its vocabulary is cut short, or too large")
-    return Tokenizer(content, extra_ids=extra_ids, added_tokens=added_tokens)
+    return stored_tokenizer(content, options)

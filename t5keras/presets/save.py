@@ -108,7 +108,7 @@ def _small_files(config: T5Config, tokenizer: Tokenizer | None, settings: Settin
     files = {}
     manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "settings": settings.to_dict()}
     if tokenizer is not None:
-        manifest["tokenizer"] = {"extra_ids": tokenizer.extra_ids, "added_tokens": tokenizer.added_tokens}
+        manifest["tokenizer"] = tokenizer.options
         files[MODEL_FILE] = tokenizer.model
         files |= {name: _json(values) for name, values in tokenizer_json.describe(tokenizer).items()}
     files[GENERATION_FILE] = _json(_generation_config(settings.decoding))

@@ -1,6 +1,7 @@
 """Describes a `Tokenizer` in the files that Transformers reads."""
 
 import base64
+import itertools
 from typing import Any
 
 from t5keras.text import pieces
@@ -20,10 +21,13 @@ def describe(tokenizer: Tokenizer) -> dict[str, dict[str, Any]]:
 
     # An "added token" of Transformers gains a space after it, so ours stay ordinary pieces. Its normalizer
     # spares nothing, so each piece that must be spared, such as "\n", passes it as a stand-in character.
-    stand_ins: dict[str, str] = {}
-    for number, piece in enumerate(proto.pieces):
-        if piece.type == piece.USER_DEFINED and pieces.SPACE not in piece.piece:
-            stand_ins[piece.piece] = vocabulary[number][0] = chr(_PRIVATE_USE + len(stand_ins))
+    known = {piece for piece, _ in vocabulary}
+    unused = (char for char in map(chr, itertools.count(_PRIVATE_USE)) if char not in known)
+    stand_ins = {
+        piece.piece: next(unused)
+        for piece in proto.pieces
+        if piece.type == piece.USER_DEFINED and pieces.SPACE not in piece.piece
+    }
 
     byte_fallback = proto.trainer_spec.byte_fallback
     spaces = {"type": "Metaspace", "replacement": pieces.SPACE, "prepend_scheme": "always", "split": False}
@@ -31,12 +35,16 @@ def describe(tokenizer: Tokenizer) -> dict[str, dict[str, Any]]:
         "version": "1.0",
         "truncation": None,
         "padding": None,
-        "added_tokens": [_special(*item) for item in sorted(({0: pad, 1: eos, 2: unk} | sentinels).items())],
-        "normalizer": _normalizer(proto.normalizer_spec.precompiled_charsmap, stand_ins),
+        "added_tokens": [
+            *(_special(number, token, False) for number, token in enumerate((pad, eos, unk))),
+            # Where spaces count, the normalizer must see a sentinel to drop those around it.
+            *(_special(*item, tokenizer._keeps_spaces) for item in sorted(sentinels.items())),
+        ],
+        "normalizer": _normalizer(proto.normalizer_spec.precompiled_charsmap, stand_ins, tokenizer),
         "pre_tokenizer": spaces,
         "model": {"type": "Unigram", "unk_id": 2, "vocab": vocabulary, "byte_fallback": byte_fallback},
         "post_processor": _append(eos),
-        "decoder": _decoder(stand_ins),
+        "decoder": _decoder(tokenizer._stand_ins),
     }
     # T5Tokenizer takes only the vocabulary from tokenizer.json. The general class follows all of it.
     plain = not (tokenizer.added_tokens or stand_ins or byte_fallback)
@@ -53,22 +61,29 @@ def describe(tokenizer: Tokenizer) -> dict[str, dict[str, Any]]:
     return {"tokenizer.json": pipeline, "tokenizer_config.json": config}
 
 
-def _special(number: int, token: str) -> dict[str, Any]:
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    return {"id": number, "content": token, "special": True, **flags}
+def _special(number: int, token: str, normalized: bool) -> dict[str, Any]:
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip"), False)
+    return {"id": number, "content": token, "special": True, **flags, "normalized": normalized}
 
 
 def _replace(old: str, new: str, kind: str = "String") -> dict[str, Any]:
     return {"type": "Replace", "pattern": {kind: old}, "content": new}
 
 
-def _normalizer(character_map: bytes, stand_ins: dict[str, str]) -> dict[str, Any]:
+def _normalizer(character_map: bytes, stand_ins: dict[str, str], tokenizer: Tokenizer) -> dict[str, Any]:
     steps = [_replace(token, stand_ins[token]) for token in sorted(stand_ins, key=len, reverse=True)]
+    steps += [_replace(*pair) for pair in tokenizer._stand_ins.items()]
     if character_map:
         steps.append(
             {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(character_map).decode()}
         )
-    steps += [_replace(" {2,}", " ", "Regex"), _replace(r" \z", "", "Regex")]
+    steps += [_replace(stand_in, token) for token, stand_in in stand_ins.items()]
+    if not tokenizer._keeps_spaces:
+        steps += [_replace(" {2,}", " ", "Regex"), _replace(r" \z", "", "Regex")]
+    else:
+        if sentinel := tokenizer._sentinel:
+            steps.append(_replace(rf" +(?={sentinel})|{sentinel}\K +", "", "Regex"))
+        steps.append(_replace(r"\A ", "  ", "Regex"))  # Metaspace puts none before a text that has one.
     return {"type": "Sequence", "normalizers": steps}
 
 

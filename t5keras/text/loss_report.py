@@ -34,8 +34,8 @@ class LossReport:
         if len(new) > _MOST_CHARACTERS:
             shown += f" and {len(new) - _MOST_CHARACTERS:,} more"
         message = (
-            f"These characters are not in the vocabulary and become <unk>: {shown}. To keep them, call "
-            "model.add_tokens(model.tokenizer.unknown_characters(texts)) and fine-tune."
+            f"These characters are not in the vocabulary and become <unk>: {shown}. Fine-tuning on text "
+            "that has them adds them, unless add_tokens is off."
         )
         if not self.wants_characters:
             message += " Further ones will not be reported."
@@ -45,7 +45,7 @@ class LossReport:
         if self._watch_line_breaks and any("\n" in text.strip() for text in texts):
             self._watch_line_breaks = False
             warnings.warn(
-                'Line breaks become spaces. To keep them, call model.add_tokens(["\\n"]) and fine-tune.',
+                "Line breaks become spaces. Fine-tuning on a target with one adds it to the vocabulary.",
                 DataWarning,
                 stacklevel=4,
             )

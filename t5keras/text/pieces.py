@@ -18,6 +18,8 @@ from t5keras.errors import InputError
 PAD_ID, EOS_ID, UNK_ID = 0, 1, 2
 MAX_SENTINELS = 10_000
 SPACE = "▁"  # How SentencePiece writes a space.
+# No piece can be either of these, so SentencePiece sees a code point that Unicode keeps for internal use.
+STAND_INS = {"\0": "\ufdd0", SPACE: "\ufdd1"}
 
 ModelProto: Any = sentencepiece_model_pb2.ModelProto
 Piece = ModelProto.SentencePiece
@@ -31,6 +33,16 @@ atexit.register(warnings.filterwarnings, "ignore", "builtin type swigvarlink")
 
 def sentinel(index: int) -> str:
     return f"<extra_id_{index}>"
+
+
+def is_run_of_spaces(token: str) -> bool:
+    """A vocabulary with such a token keeps every space, where others keep one between two words."""
+    return len(token) > 1 and not token.strip(" ")
+
+
+def spelling(token: str) -> str:
+    """Returns the piece that stands for a token."""
+    return STAND_INS.get(token) or token.replace(" ", SPACE)
 
 
 def load(model: bytes) -> Any:
@@ -59,17 +71,22 @@ def extend(model: bytes, extra_ids: int, added_tokens: Sequence[str]) -> bytes:
                 raise InputError(f"{token!r} is in the vocabulary already, so it cannot be an added token.")
             known.add(piece.piece)
             proto.pieces.append(piece)
+        if any(map(is_run_of_spaces, added_tokens)):
+            proto.normalizer_spec.remove_extra_whitespaces = False
     return proto.SerializeToString()
 
 
 def _added_piece(token: str, processor: Any) -> Any:
-    piece = token.replace(" ", SPACE)
-    if "\0" not in token and processor.normalize(token) == SPACE + piece:
+    piece = spelling(token)
+    if is_run_of_spaces(token):
+        # Likelier than two single spaces, and less likely than one: a word keeps the space before it.
+        return Piece(piece=piece, score=1.5 * processor.get_score(processor.piece_to_id(SPACE)) + _SCORE)
+    if token in STAND_INS or ("\0" not in token and processor.normalize(token) == SPACE + piece):
         return Piece(piece=piece, score=_SCORE)
     if SPACE in piece or "\0" in piece or not piece:
         raise InputError(
-            f"{token!r} cannot be a token. It must not be empty or hold NUL, and a space in it must stand "
-            "alone between ordinary characters."
+            f"{token!r} cannot be a token. It must not be empty or hold NUL, and unless it is all spaces, a "
+            "space in it must stand alone between ordinary characters."
         )
     # Normalization would change this token, as it turns "\n" into a space. It spares user-defined pieces.
     return Piece(piece=piece, score=_SCORE, type=Piece.USER_DEFINED)

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from t5keras import hub
@@ -15,9 +15,13 @@ from t5keras.settings import whole_number
 from t5keras.text import pieces, tokenizer_files
 from t5keras.text.loss_report import LossReport
 
+# A sentinel's piece starts with a space, so it is set off by spaces. Where each one counts, by exactly one.
+_ANY_SPACES = (("({})", r" \1 "),)
+_SINGLE_SPACES = ((" *({}) *", r" \1 "), ("({})  ", r"\1 "), (r"\A ({})", r"\1"), (r"({}) \z", r"\1"))
+
 
 class Tokenizer:
-    """T5's SentencePiece vocabulary with its sentinels. It is immutable, and equal by content.
+    """T5's SentencePiece vocabulary with its sentinels. It is immutable, and equal by its tokens.
 
     ```python
     tokenizer = Tokenizer.from_preset("t5-small")
@@ -30,24 +34,30 @@ class Tokenizer:
         model: The bytes of a `spiece.model`: a unigram model with padding 0, EOS 1 and `<unk>` 2.
         extra_ids: Sentinels to append. `<extra_id_0>` gets the highest of their ids.
         added_tokens: Tokens to append after the sentinels; see `with_tokens`.
+        typed_eos: Whether a closing `</s>` is the EOS; see `without_eos`. Models of format 1 read it as text.
     """
 
     pad_id, eos_id, unk_id = pieces.PAD_ID, pieces.EOS_ID, pieces.UNK_ID
 
-    def __init__(self, model: bytes, *, extra_ids: int = 100, added_tokens: Iterable[str] = ()) -> None:
+    def __init__(
+        self, model: bytes, *, extra_ids: int = 100, added_tokens: Iterable[str] = (), typed_eos: bool = True
+    ) -> None:
         if not isinstance(model, bytes):
             raise InputError(
                 "model must be the bytes of a spiece.model. For a path, use Tokenizer.from_file."
             )
-        self._model = model
+        if not isinstance(typed_eos, bool):
+            raise InputError(f"typed_eos must be true or false, not {typed_eos!r:.60}.")
+        self._model, self._typed_eos = model, typed_eos
         self._extra_ids = whole_number("extra_ids", extra_ids, 0, pieces.MAX_SENTINELS)
         self._added_tokens = tuple(_strings(added_tokens, "token"))
         # The model with the sentinels and the added tokens as pieces.
         self._extended_model = pieces.extend(model, self._extra_ids, self._added_tokens)
         self._processor = pieces.load(self._extended_model)
-        # Spaces go around each sentinel before encoding, as its piece starts with one.
+        self._keeps_spaces = any(map(pieces.is_run_of_spaces, self._added_tokens))
+        self._stand_ins = {key: value for key, value in pieces.STAND_INS.items() if key in self._added_tokens}
         numbers = "|".join(map(str, range(self._extra_ids)))
-        self._sentinels = re.compile(f"<extra_id_(?:{numbers})>") if numbers else None
+        self._sentinel = f"<extra_id_(?:{numbers})>" if numbers else None
         self._report = LossReport(keeps_line_breaks="\n" in self._processor.normalize("a\nb"))
 
     @classmethod
@@ -87,6 +97,16 @@ class Tokenizer:
         return self._added_tokens
 
     @property
+    def typed_eos(self) -> bool:
+        return self._typed_eos
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments, besides `model`, that make this tokenizer again."""
+        added_tokens = list(self._added_tokens)
+        return {"extra_ids": self._extra_ids, "added_tokens": added_tokens, "typed_eos": self._typed_eos}
+
+    @property
     def vocab_size(self) -> int:
         return int(self._processor.get_piece_size())
 
@@ -105,30 +125,42 @@ class Tokenizer:
     def with_tokens(self, tokens: Iterable[str]) -> "Tokenizer":
         """Returns a tokenizer that also knows `tokens`. Known ones are skipped, and no id changes.
 
-        A token is matched inside words too, and keeps the spaces around it. `"\\n"` keeps line breaks.
+        A token is matched inside words too, and keeps the spaces around it. `"\\n"` keeps line breaks, and
+        a token of two or more spaces keeps every space.
         """
         new = [token for token in dict.fromkeys(_strings(tokens, "token")) if not self._knows(token)]
         if not new:
             return self
-        return Tokenizer(self._model, extra_ids=self._extra_ids, added_tokens=(*self._added_tokens, *new))
+        return Tokenizer(self._model, **self.options | {"added_tokens": [*self._added_tokens, *new]})
+
+    def without_eos(self, text: str) -> str:
+        """Drops a closing `</s>`, which older recipes type for the EOS. After an `<s>` it stays text."""
+        if self._typed_eos and (ended := text.rstrip(" \t\r\n")).endswith("</s>") and "<s>" not in text:
+            return ended.removesuffix("</s>").rstrip(" ")
+        return text
+
+    def keeps(self, text: str) -> bool:
+        """Whether a text decodes to itself, but for a typed EOS and the spaces around sentinels."""
+        ids = self._processor.encode(self._prepare([text], add_eos=True)[0])
+        return self._text(ids) == self._spaced(self.without_eos(text))
 
     def encode(self, text: str, add_eos: bool = True) -> list[int]:
         """Returns the ids of one text, and warns of characters that are lost."""
-        texts = self._prepare([text])
+        texts = self._prepare([text], add_eos)
         ids = self._processor.encode(texts[0], add_eos=add_eos)
         self._warn(texts, [ids])
         return ids
 
     def encode_batch(self, texts: Iterable[str], add_eos: bool = True) -> list[list[int]]:
         """Returns the ids of each text, using all cores."""
-        texts = self._prepare(texts)
+        texts = self._prepare(texts, add_eos)
         rows = self._processor.encode(texts, add_eos=add_eos)
         self._warn(texts, rows)
         return rows
 
     def decode(self, ids: Iterable[int]) -> str:
         """Returns the text before the first EOS. `<unk>`, and any id past the vocabulary, shows as ` ⁇ `."""
-        return self._processor.decode(self._printable(ids)) or ""
+        return self._text(self._printable(ids))
 
     def decode_batch(self, rows: Iterable[Iterable[int]]) -> list[str]:
         return [self.decode(ids) for ids in rows]
@@ -137,14 +169,18 @@ class Tokenizer:
         """`encode` in TensorFlow: a scalar gives an int32 vector, and a vector a `RaggedTensor`."""
         from t5keras.text import graph_ops
 
-        pattern = self._sentinels.pattern if self._sentinels else None
-        return graph_ops.encode(self._extended_model, pattern, strings, add_eos)
+        spacing = self._spacing if self._sentinel else ()
+        rewrites = [(pattern.format(self._sentinel), new) for pattern, new in spacing]
+        rewrites += [(rf"\x{{{ord(token):x}}}", stand_in) for token, stand_in in self._stand_ins.items()]
+        return graph_ops.encode(self._extended_model, rewrites, strings, add_eos, self._typed_eos)
 
     def decode_tf(self, ids: Any) -> Any:
         """`decode` in TensorFlow: a vector gives a scalar, and dense or ragged rows give a vector."""
         from t5keras.text import graph_ops
 
-        return graph_ops.decode(self._extended_model, self.vocab_size, ids)
+        return graph_ops.decode(
+            self._extended_model, self.vocab_size, self._stand_ins, self._keeps_spaces, ids
+        )
 
     def unknown_characters(self, texts: Iterable[str]) -> list[str]:
         """Returns the characters that become `<unk>`, in normalized form and in the order first met."""
@@ -156,11 +192,28 @@ class Tokenizer:
         texts = self._prepare([texts] if isinstance(texts, str) else texts)
         self._warn(texts, self._processor.encode(texts))
 
-    def _prepare(self, texts: Iterable[str]) -> list[str]:
+    def _prepare(self, texts: Iterable[str], add_eos: bool = True) -> list[str]:
         texts = _strings(texts, "text")
-        if self._sentinels is None:
-            return texts
-        return [self._sentinels.sub(r" \g<0> ", text) if "<" in text else text for text in texts]
+        texts = [self._spaced(self.without_eos(text) if add_eos else text, self._spacing) for text in texts]
+        for token, stand_in in self._stand_ins.items():
+            texts = [text.replace(token, stand_in) for text in texts]
+        return texts
+
+    @property
+    def _spacing(self) -> Sequence[tuple[str, str]]:
+        return _SINGLE_SPACES if self._keeps_spaces else _ANY_SPACES
+
+    def _spaced(self, text: str, spacing: Sequence[tuple[str, str]] = _SINGLE_SPACES) -> str:
+        if self._sentinel and "<extra_id_" in text:
+            for pattern, new in spacing:  # RE2 spells Python's \Z as \z.
+                text = re.sub(pattern.format(self._sentinel).replace(r"\z", r"\Z"), new, text)
+        return text
+
+    def _text(self, ids: list[int]) -> str:
+        text = self._processor.decode(ids) or ""
+        for token, stand_in in self._stand_ins.items():
+            text = text.replace(stand_in, token)
+        return text
 
     def _unknown(self, texts: list[str], rows: list[list[int]]) -> list[str]:
         found: dict[str, None] = {}
@@ -177,8 +230,10 @@ class Tokenizer:
         self._report.line_breaks(texts)
 
     def _knows(self, token: str) -> bool:
-        piece = token.replace(" ", pieces.SPACE)
-        forms = (piece, pieces.SPACE + piece) if token else ()
+        piece = pieces.spelling(token)
+        # A character that is known only at the start of a word is not known, and "▁▁▁" is not "▁▁".
+        is_word = len(token) > 1 and not pieces.is_run_of_spaces(token)
+        forms = (piece, pieces.SPACE + piece)[: bool(token) + is_word]
         return any(self._processor.id_to_piece(self._processor.piece_to_id(form)) == form for form in forms)
 
     def _printable(self, ids: Any) -> list[int]:
@@ -205,11 +260,15 @@ class Tokenizer:
         return int(self._fingerprint[:15], 16)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options: dict[str, Any] = {"extra_ids": self._extra_ids, "added_tokens": self._added_tokens}
-        return functools.partial(Tokenizer, **options), (self._model,)
+        return functools.partial(Tokenizer, **self.options), (self._model,)
 
     def __repr__(self) -> str:
         return f"<Tokenizer of {self.vocab_size} tokens, {self._fingerprint[:8]}>"
+
+
+def stored_tokenizer(model: bytes, options: Mapping[str, Any]) -> Tokenizer:
+    """Returns the tokenizer of a file of ours, given its `options`. Format 1 has no `typed_eos`."""
+    return Tokenizer(model, **{"typed_eos": False, **options})
 
 
 def read_tokenizer(source: hub.Source) -> Tokenizer | None:

@@ -22,7 +22,8 @@ def read_arguments(source: Source) -> dict[str, Any] | None:
     if source.release:
         return {"model": model}
     if saved is not None:
-        return {"model": model} | {key: saved[key] for key in ("extra_ids", "added_tokens") if key in saved}
+        options = {key: saved[key] for key in ("extra_ids", "added_tokens", "typed_eos") if key in saved}
+        return {"model": model, "typed_eos": False} | options  # Format 1 has no `typed_eos`.
     try:
         return {"model": model} | _from_transformers(source, model)
     except (AttributeError, KeyError, TypeError, ValueError) as error:

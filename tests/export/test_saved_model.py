@@ -137,7 +137,7 @@ def test_a_call_neither_copies_nor_transposes_a_kernel(served):
 def test_the_description_has_a_version_and_the_settings(served):
     with open(f"{served.folder}/t5keras_export.json") as file:
         description = json.load(file)
-    assert (description["format_version"], description["format"]) == (1, "saved_model")
+    assert (description["format_version"], description["format"]) == (2, "saved_model")
     assert description["settings"]["template"] == "echo {{it}}: {text}"
 
 

@@ -199,7 +199,7 @@ def cut(path, size):
         (lambda folder: cut(folder / "spiece.model", 1000), "is damaged"),
         (lambda folder: cut(folder / "model.json", 10), "not valid JSON"),
         (lambda folder: edit(folder / "model.json", config={}), "do not belong together"),
-        (lambda folder: edit(folder / "t5keras_export.json", format_version=2), "Upgrade t5keras"),
+        (lambda folder: edit(folder / "t5keras_export.json", format_version=3), "Upgrade t5keras"),
         (lambda folder: edit(folder / "t5keras_export.json", format="saved_model"), "runs only litert"),
     ],
 )

@@ -208,8 +208,8 @@ def test_a_missing_shard_is_named(tmp_path, config, save):
 
 
 def test_a_newer_format_is_refused(folder):
-    edit_json(folder / "t5keras.json", format_version=2)
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    edit_json(folder / "t5keras.json", format_version=3)
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
         open_preset(folder)
 
 

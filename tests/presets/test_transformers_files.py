@@ -7,6 +7,7 @@ import pytest
 import sentencepiece
 
 from t5keras.presets.load import open_preset
+from t5keras.text.missing_tokens import missing_tokens
 from t5keras.text.tokenizer import Tokenizer
 
 transformers = pytest.importorskip("transformers")
@@ -64,6 +65,15 @@ def test_a_saved_tokenizer_gives_the_same_ids_in_transformers(tmp_path, config, 
     assert peer(TEXTS)["input_ids"] == tokenizer.encode_batch(TEXTS)
     text = '{"a":\n{"b":1}} 안 녕 .' if added else "That is good ."
     assert peer.decode(tokenizer.encode(text), skip_special_tokens=True) == text
+
+
+def test_indentation_and_rewritten_characters_give_the_same_text_in_transformers(tmp_path, config, save, t5):
+    targets = ["def f(x):\n    if x:\n\t\treturn {}  ", "  10² … cafe\u0301", " a\0▁\U00100000", "x\r\n\n"]
+    tokenizer = t5.with_tokens(missing_tokens(t5, [], targets))
+    save(tmp_path, config.replace(vocab_size=32128), tokenizer)
+    peer, texts = transformers.AutoTokenizer.from_pretrained(tmp_path), [*targets, *TEXTS[:4]]
+    assert peer(texts)["input_ids"] == tokenizer.encode_batch(texts)
+    assert peer.batch_decode(tokenizer.encode_batch(targets), skip_special_tokens=True) == targets
 
 
 def test_byte_fallback_gives_the_same_ids_in_transformers(tmp_path, config, save):

@@ -1,0 +1,58 @@
+"""Finds what a vocabulary has to gain for a user's training data to survive it."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from t5keras.errors import InputError
+from t5keras.text.pieces import STAND_INS
+from t5keras.text.tokenizer import Tokenizer
+
+_LONGEST_RUN = 32  # More spaces than this take several tokens.
+_LONGEST_SEQUENCE = 4  # That normalization rewrites as a whole, such as a letter with three accents.
+_MOST_SHOWN = 20
+# What SentencePiece drops: spaces at either end, and all but the last of those between two words.
+_EXTRA_SPACES = re.compile(r"\A +| +\Z| +(?= )")
+
+
+def missing_tokens(tokenizer: Tokenizer, inputs: Sequence[str], targets: Sequence[str]) -> list[str]:
+    """Returns the tokens with which no input has an `<unk>`, and every target decodes to itself.
+
+    They are sorted, so that the order of the examples does not decide the ids.
+    """
+    texts = {tokenizer._spaced(tokenizer.without_eos(text)) for text in set(targets)}
+    words = (re.sub(tokenizer._sentinel, "", text) for text in texts) if tokenizer._sentinel else texts
+    characters = set("".join(words)) - {" "}
+    for token, stand_in in STAND_INS.items():
+        if {token, stand_in} <= {*characters, *tokenizer.added_tokens}:
+            _refuse([text for text in texts if token in text or stand_in in text])
+    tokens = {char for char in characters if not tokenizer.keeps(char)}
+    runs = {len(run) for text in texts for run in _EXTRA_SPACES.findall(text)}
+    # The next word's piece may or may not take the run's last space. Either way one token holds the rest.
+    tokens |= {" " * min(max(run + last, 2), _LONGEST_RUN) for run in runs for last in (0, 1)}
+    grown, lost = tokenizer.with_tokens(sorted(tokens)), [text for text in texts if not text.isascii()]
+    for length in range(2, _LONGEST_SEQUENCE + 2):
+        if not (lost := [text for text in lost if not grown.keeps(text)]):
+            break
+        if length > _LONGEST_SEQUENCE:
+            _refuse(lost)
+        sequences = {text[start : start + length] for text in lost for start in range(len(text))}
+        grown = grown.with_tokens(
+            sorted(each for each in sequences if " " not in each and not grown.keeps(each))
+        )
+    grown = grown.with_tokens(grown.unknown_characters(set(inputs)))
+    return sorted(grown.added_tokens[len(tokenizer.added_tokens) :])
+
+
+def _refuse(targets: list[str]) -> None:
+    if targets:
+        raise InputError(
+            f"No tokens can be added with which the target {min(targets)!r:.80} stays as it is. "
+            "Change that target, or turn add_tokens off."
+        )
+
+
+def describe(tokens: Iterable[str], decline: str) -> str:
+    """Returns the notice that tokens are added, which ends with the option that declines them."""
+    tokens = list(tokens)
+    shown = " ".join(map(repr, tokens[:_MOST_SHOWN])) + " ..." * (len(tokens) > _MOST_SHOWN)
+    return f"Adding to the vocabulary, to keep the text whole ({len(tokens):,}): {shown}. {decline} declines."
