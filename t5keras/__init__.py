@@ -6,6 +6,8 @@ import platform
 import sys
 from typing import TYPE_CHECKING, Any
 
+from t5keras import forks as _forks  # noqa: F401  It has to see a fork that comes before any model is made.
+
 __version__ = "0.1.0"
 
 # TensorFlow 2.22 turns oneDNN on by itself only where the CPU has AVX-512. It pays on all of x86.

@@ -3,6 +3,7 @@
 import keras
 
 from t5keras.errors import InputError
+from t5keras.forks import check_not_forked
 
 
 def is_tensorflow() -> bool:
@@ -10,6 +11,7 @@ def is_tensorflow() -> bool:
 
 
 def needs_tensorflow(work: str) -> None:
+    check_not_forked()
     if not is_tensorflow():
         raise InputError(
             f"{work} needs Keras's TensorFlow backend, not {keras.config.backend()}. "

@@ -9,6 +9,7 @@ import tensorflow as tf
 from t5keras.config import T5Config
 from t5keras.data.reads_text import ReadsText
 from t5keras.errors import InputError
+from t5keras.forks import check_not_forked
 from t5keras.inference.answers import Answers
 from t5keras.io import storage
 from t5keras.layers.base import FixedPolicy
@@ -65,6 +66,7 @@ class MeshT5(Answers, FixedPolicy, MeshModel):
         devices: Sequence[str] | None = None,
         _draw_weights: bool = True,
     ) -> None:
+        check_not_forked()
         text, layout, seed = ReadsText(), Layout.of(mesh), whole_number("seed", seed, least=0)
         text._take_text(config, tokenizer, settings)  # Every refusal comes before any memory is spent.
         layout.check(config, micro_batches=micro_batches)

@@ -10,6 +10,7 @@ import numpy as np
 from t5keras.data.reads_text import ReadsText
 from t5keras.data.strings import as_list, checked_ids
 from t5keras.errors import InputError
+from t5keras.forks import check_not_forked
 from t5keras.settings import MAX_BATCH_SIZE, MAX_LENGTH, whole_number
 from t5keras.text import cuts
 from t5keras.text.labels import as_trained
@@ -64,7 +65,7 @@ class Answers(ReadsText):
         decoding = self.decoding.replace(**options)
         seed = random.getrandbits(63) if seed is None and decoding.samples else seed
         inputs, batch_size = self._ids(inputs, "inputs"), _checked(batch_size)
-        with self._turn:
+        with self._running():
             outputs = self._generator.generate(inputs, decoding, seed, batch_size, verbose)
         unfinished = sum(ids[-1:] != [EOS_ID] for ids in outputs)
         cuts.report("outputs", decoding.max_length, unfinished, len(outputs))
@@ -77,8 +78,13 @@ class Answers(ReadsText):
         inputs, targets = self._ids(inputs, "inputs"), self._ids(targets, "targets")
         if len(inputs) != len(targets):
             raise InputError(f"There are {len(inputs):,} inputs but {len(targets):,} targets.")
-        with self._turn:
+        with self._running():
             return self._scorer.score(inputs, targets, _checked(batch_size), verbose)
+
+    def _running(self) -> Any:
+        """Returns the context in which the generator and the scorer run."""
+        check_not_forked()
+        return self._turn
 
     def _ids(self, rows: Any, name: str) -> list[list[int]]:
         rows = checked_ids(rows, name, self.config.vocab_size, needs_tokens=self.config.has_encoder)
@@ -96,7 +102,7 @@ class Answers(ReadsText):
         encoder, batch_size = self._text_encoder(), _checked(batch_size)
         examples, single = encoder.examples(inputs)
         pairs = encoder.pairs(examples, [targets] if single else targets)
-        with self._turn:
+        with self._running():
             scores = self._scorer.score(*pairs, batch_size, verbose)
         return float(scores[0]) if single else scores
 
@@ -120,7 +126,7 @@ class Answers(ReadsText):
         encoder, batch_size = self._text_encoder(), _checked(batch_size)
         examples, single = encoder.examples(inputs)
         label_ids, ids = encoder.labels(labels), encoder.inputs(examples)
-        with self._turn:
+        with self._running():
             scores = self._scorer.score_each(ids, label_ids, batch_size, verbose)
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
         probabilities = odds / odds.sum(axis=1, keepdims=True)

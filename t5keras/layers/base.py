@@ -12,6 +12,7 @@ from keras import ops
 from t5keras.backend import is_tensorflow
 from t5keras.config import T5Config
 from t5keras.errors import InputError
+from t5keras.forks import check_not_forked
 from t5keras.layers.dropout import SharedDropout
 
 Tensor = Any  # A tensor of the Keras backend.
@@ -87,6 +88,7 @@ class ConfiguredLayer(keras.Layer):
     """
 
     def __init__(self, config: T5Config | dict[str, Any], **kwargs: Any) -> None:
+        check_not_forked()
         super().__init__(**{**kwargs, "autocast": False})
         self.config = config if isinstance(config, T5Config) else T5Config(**config)
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from t5keras.data import features
 from t5keras.errors import InputError
+from t5keras.forks import check_not_forked
 from t5keras.mesh.backbone import ShardedBackbone
 from t5keras.mesh.loss import Objective
 from t5keras.mesh.scorer import Scorer
@@ -89,6 +90,7 @@ class _Steps:
         self.iterator: Any = None  # If set, batches come from here. Keras takes no iterator of the caller's.
 
     def __call__(self, keras_iterator: Any) -> dict[str, Any]:
+        check_not_forked()
         model, results = self._model, []
         iterator = keras_iterator if self.iterator is None else self.iterator
         for _ in range(model.steps_per_execution):

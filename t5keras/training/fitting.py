@@ -13,6 +13,7 @@ from t5keras.data import features
 from t5keras.data.batches import Batcher, InMemory, validation_parts
 from t5keras.data.reads_text import ReadsText
 from t5keras.errors import InputError
+from t5keras.forks import check_not_forked
 from t5keras.layers.base import Tensor
 from t5keras.text import cuts
 from t5keras.training.labelling import labels_after_fit
@@ -110,6 +111,7 @@ class Fitting(ReadsText, keras.Model):
         self, x: Any, batch_size: int | None = None, verbose: int | str = "auto", **kwargs: Any
     ) -> Any:
         """Keras's `predict`: logits for features, and for text an array of what `generate` gives."""
+        check_not_forked()
         spec = getattr(x, "element_spec", x)
         if not features.are_features(spec):
             return np.array(self.generate(x, batch_size=batch_size, verbose=verbose), object)
@@ -144,6 +146,7 @@ class Fitting(ReadsText, keras.Model):
 
     def _examples_of(self, x: Any, split: str, seed: int | None = None, repeat: bool = False) -> Any:
         """Reads a split of a seqio task or mixture. Other examples pass through."""
+        check_not_forked()
         if isinstance(x, os.PathLike) or (isinstance(x, str) and os.path.isfile(x)):
             raise InputError(
                 f"{x} is a file's name. Pass its inputs and its targets as two lists, or give the file to "
@@ -164,6 +167,7 @@ class Fitting(ReadsText, keras.Model):
         return examples
 
     def _checked(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        check_not_forked()
         if not isinstance(inputs, Mapping):
             raise InputError(
                 "Calling the model takes a dict of seqio's model features. For text, use generate."
