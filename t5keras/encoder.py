@@ -11,9 +11,11 @@ from t5keras.config import T5Config
 from t5keras.data.reads_text import ReadsText
 from t5keras.data.strings import as_list, pad
 from t5keras.errors import InputError
+from t5keras.forks import check_not_forked
 from t5keras.io import storage
 from t5keras.layers import Embedding, Stack, fully_visible_mask
 from t5keras.layers.base import FixedPolicy, Tensor, blank_weights
+from t5keras.layers.embedding import nan_if_unknown
 from t5keras.models.weights import named_weights
 from t5keras.presets import keras_config
 from t5keras.presets.load import open_preset
@@ -88,12 +90,14 @@ class T5Encoder(ReadsText, FixedPolicy, keras.Model):
         return pad(self._text_encoder().inputs(as_list(texts, "texts")))
 
     def call(self, inputs: Any, training: bool = False) -> Tensor:
+        check_not_forked()
         tokens = _tokens(inputs)
         segments = ops.not_equal(tokens, 0)
         if isinstance(inputs, dict):
             segments = inputs.get("encoder_segment_ids", segments)
         visible = fully_visible_mask(segments, segments)
-        return self.stack(self.embedding(ops.cast(tokens, "int32")), visible, training=training)[0]
+        y = self.stack(self.embedding(ops.cast(tokens, "int32")), visible, training=training)[0]
+        return nan_if_unknown(y, tokens, self.config.vocab_size)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor:
         return ops.not_equal(_tokens(inputs), 0)

@@ -80,6 +80,16 @@ def check(config: T5Config, names: Mapping[str, Any], needs: str = "decoder_targ
         raise InputError(f"Packed features need both encoder_segment_ids and decoder_segment_ids. {has}")
 
 
+def check_ids(config: T5Config, batch: Mapping[str, Any]) -> None:
+    """Refuses ids past the vocabulary, in a batch on the host. XLA and GPUs would read some other row."""
+    for name in (name for name in NAMES if name.endswith("_tokens") and name in batch):
+        if (highest := np.asarray(batch[name]).max(initial=0)) >= config.vocab_size:
+            raise InputError(
+                f"{name} holds the id {highest}, but vocab_size is {config.vocab_size}. "
+                "Tokenize with this model's own tokenizer."
+            )
+
+
 def complete(batch: Mapping[str, tf.Tensor]) -> Features:
     """Returns a batch of features with the known names only, fixed dtypes, and defaults filled in."""
     features = {name: tf.maximum(tf.cast(batch[name], tf.int32), 0) for name in NAMES if name in batch}

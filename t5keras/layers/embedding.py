@@ -34,3 +34,9 @@ class Embedding(ConfiguredLayer):
     def attend(self, x: Tensor) -> Tensor:
         x = ops.cast(x, self.compute_dtype) * self.config.d_model**-0.5
         return project(x, ops.cast(self.table, self.compute_dtype))
+
+
+def nan_if_unknown(y: Tensor, tokens: Tensor, vocab_size: int) -> Tensor:
+    """Returns `y`, or NaN if a token has no row. Compiled code cannot raise, and reads another row."""
+    is_unknown = ops.any(ops.greater_equal(tokens, vocab_size))
+    return y + ops.cast(ops.where(is_unknown, float("nan"), 0.0), y.dtype)

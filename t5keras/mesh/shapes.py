@@ -29,9 +29,7 @@ def as_arrays(config: T5Config, batch: Mapping[str, Any]) -> Arrays:
         if len(like) != 2 or 0 in like or shape not in (expected, expected[:1] * name.endswith("weights")):
             raise InputError(f"Each feature must be [rows, length], but the shapes are {shapes}.")
     arrays = {name: np.asarray(value) for name, value in features.complete(batch).items()}
-    for name in (name for name in arrays if name.endswith("_tokens")):
-        if (highest := arrays[name].max()) >= config.vocab_size:
-            raise InputError(f"{name} holds the id {highest}, but vocab_size is {config.vocab_size}.")
+    features.check_ids(config, arrays)
     if "decoder_segment_ids" not in arrays:
         is_real = arrays["decoder_target_tokens"] > 0
         arrays["decoder_segment_ids"] = np.maximum.accumulate(is_real[:, ::-1], 1)[:, ::-1].astype("int32")

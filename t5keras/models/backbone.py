@@ -9,6 +9,7 @@ from keras import ops
 from t5keras.layers import Embedding, Projection, Stack, causal_mask, fully_visible_mask, prefix_mask
 from t5keras.layers.attention import KeysAndValues
 from t5keras.layers.base import ConfiguredLayer, Tensor
+from t5keras.layers.embedding import nan_if_unknown
 from t5keras.models.weights import named_weights
 
 Memory = dict[str, Any]  # What decoding reads of the inputs: one row for each input.
@@ -84,6 +85,8 @@ class Backbone(ConfiguredLayer):
         else:
             visible = causal_mask(segments)
         y, _ = self._decode(tokens, visible, memory=memory, memory_visible=memory_visible, training=training)
+        for ids in (tokens, inputs) if self.config.has_encoder else (tokens,):
+            y = nan_if_unknown(y, ids, self.config.vocab_size)
         return self._logits(y)
 
     def encode(self, tokens: Tensor, segments: Tensor, training: bool = False) -> Tensor:

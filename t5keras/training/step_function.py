@@ -3,7 +3,7 @@
 import functools
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +11,7 @@ import tensorflow as tf
 from t5keras.data import features
 from t5keras.data.features import Features
 from t5keras.errors import InputError
+from t5keras.forks import check_not_forked
 from t5keras.workers import Workers, is_tpu, on_host
 
 Logs = dict[str, tf.Tensor]
@@ -42,12 +43,14 @@ class StepFunction:
         self.before: Callable[[], None] = lambda: None
 
     def __call__(self, iterator: Any) -> Logs:
+        check_not_forked()
         self.before()
         iterator, logs = iterator if self.iterator is None else self.iterator, None
         is_shard = getattr(iterator, "is_shard", False)
-        taken = itertools.islice(
+        taken: Iterator[Any] = itertools.islice(
             iter(lambda: self._next(iterator, is_shard), None), self._model.steps_per_execution
         )
+        taken = map(self._checked, taken)
         if self._model._static_shapes and not _is_distributed(getattr(iterator, "element_spec", None)):
             if batches := list(taken):
                 logs = self._run_in_a_loop(batches, is_shard)
@@ -74,6 +77,12 @@ class StepFunction:
             return None if batch is None else features.of_step(batch)
         # Workers that shuffle without a seed each see another order, and would repeat each other's rows.
         return batch if is_shard or _is_distributed(spec) else self._workers.batch_of_chief(batch, spec)
+
+    def _checked(self, batch: Any) -> Any:
+        """A distributed batch is on the devices already, where an unknown id makes the loss NaN instead."""
+        if features.are_features(batch) and not _is_distributed(batch):
+            features.check_ids(self._model.config, batch)
+        return batch
 
     def _compiled(self, run: Callable, spec: Any, is_shard: bool) -> Callable:
         def call(batch: Any) -> Logs:
