@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from t5keras.config import T5Config
+from t5keras.data.feature_names import renamed
 from t5keras.data.reads_text import ReadsText
 from t5keras.data.strings import as_list, pad
 from t5keras.errors import InputError
@@ -94,7 +95,7 @@ class T5Encoder(ReadsText, FixedPolicy, keras.Model):
         tokens = _tokens(inputs)
         segments = ops.not_equal(tokens, 0)
         if isinstance(inputs, dict):
-            segments = inputs.get("encoder_segment_ids", segments)
+            segments = _features(inputs).get("encoder_segment_ids", segments)
         visible = fully_visible_mask(segments, segments)
         y = self.stack(self.embedding(ops.cast(tokens, "int32")), visible, training=training)[0]
         return nan_if_unknown(y, tokens, self.config.vocab_size)
@@ -118,8 +119,15 @@ def _num_parameters(config: T5Config) -> int:
     return sum(math.prod(shapes[name]) for name in shapes if name.startswith(("embedding/", "encoder/")))
 
 
+def _features(inputs: dict[str, Any]) -> dict[str, Any]:
+    """seqio's `EncoderFeatureConverter` adds two features that are for the loss of a head."""
+    return renamed(
+        {name: inputs[name] for name in inputs.keys() - {"encoder_target_tokens", "encoder_loss_weights"}}
+    )
+
+
 def _tokens(inputs: Any) -> Tensor:
-    tokens = inputs["encoder_input_tokens"] if isinstance(inputs, dict) else inputs
+    tokens = _features(inputs).get("encoder_input_tokens") if isinstance(inputs, dict) else inputs
     if not hasattr(tokens, "dtype") or keras.backend.standardize_dtype(tokens.dtype) == "string":
         raise InputError("T5Encoder takes an array of token ids. Make one with encoder.tokenize(texts).")
     return tokens

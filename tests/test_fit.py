@@ -118,9 +118,22 @@ def test_a_seed_repeats_a_run_and_steps_per_epoch_repeats_a_list():
     np.testing.assert_allclose(run(), run(), atol=1e-6)
 
 
-def test_sample_weights_scale_whole_examples(model):
-    loss, _ = model.evaluate(X, Y, sample_weight=[2, 1, 0, 0, 0, 0], verbose=0)
-    assert loss == pytest.approx(loss_of(model, [X[0], *X[:2]], [Y[0], *Y[:2]]), abs=1e-4)
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_sample_weights_multiply_the_loss_of_whole_examples(model, batch_size):
+    weights = np.array([2, 1, 0, 0, 0.5, 0])
+    expected = -(model.score(X, Y) * weights).sum() / sum(map(len, model.tokenizer.encode_batch(Y)))
+    for data in (
+        (X, Y, batch_size, 0, weights),
+        (tf.data.Dataset.from_tensor_slices((X, Y, weights)), None, batch_size, 0),
+    ):
+        assert model.evaluate(*data)[0] == pytest.approx(expected, abs=1e-4)
+
+
+def test_evaluate_takes_kerass_arguments_in_kerass_order(model):
+    counter = CountBatches()
+    logs = model.evaluate(X, Y, 2, 0, None, 2, [counter], True)
+    assert logs["loss"] == pytest.approx(loss_of(model, X[:4], Y[:4]), abs=1e-4)
+    assert counter.count == 2
 
 
 def test_weights_of_examples_and_left_padding_mean_the_same_in_every_form(model):
@@ -145,6 +158,8 @@ def test_predict_gives_text_for_text_and_logits_for_features(model):
     assert model.predict(converted(pack=False), verbose=0).shape == (6, 24, 32128)
     with pytest.raises(InputError, match="For text, use fit"):
         model.test_on_batch(X, Y)
+    with pytest.raises(InputError, match="steps"):
+        model.predict(X, steps=1)
 
 
 def test_the_template_applies_to_lists_columns_and_data_sets(model):
@@ -191,6 +206,8 @@ def test_unknown_characters_in_a_data_set_are_reported():
         ((X, Y), {"batch_size": 0}, "batch_size must be"),
         ((X, Y), {"validation_split": 0.99}, "leaves one part empty"),
         ((X, Y), {"class_weight": {0: 1}}, "sample_weight"),
+        ((X, Y), {"sample_weight": [float("nan")] * 6}, "finite numbers"),
+        ((tf.data.Dataset.from_tensor_slices((X, Y, np.ones((6, 3)))),), {}, "one for each example"),
         ((strings(X, list(range(6))),), {}, "must both be strings"),
         ((tf.data.Dataset.from_tensor_slices(X),), {}, r"must hold \(input, target\)"),
         ((X, Y), {"validation_data": list(zip(X[:2], Y[:2], strict=True))}, "not a list of pairs"),

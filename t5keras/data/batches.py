@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from t5keras.config import T5Config
 from t5keras.data import features, packing
+from t5keras.data.feature_names import are_features, renamed
 from t5keras.data.features import Features
 from t5keras.data.string_tensors import TensorEncoder
 from t5keras.data.strings import TextEncoder
@@ -56,10 +57,8 @@ class Batcher:
                     "A data set brings its own targets and weights: leave out y and sample_weight."
                 )
             return x
-        if features.are_features(x):
-            return self._read_features(
-                dict(x) if y is None else {**x, "decoder_target_tokens": y}, sample_weight
-            )
+        if are_features(x):
+            return self._read_features(x, y, sample_weight)
         if y is None:
             raise InputError(
                 "Targets are missing. Pass two lists of strings, inputs and targets; or a tf.data.Dataset of "
@@ -67,11 +66,13 @@ class Batcher:
             )
         inputs, targets = (ragged(ids) for ids in self._text_encoder().pairs(x, y))
         count = int(inputs.nrows())
-        weights = _example_weights(sample_weight, count)
+        weights = _sample_weights(sample_weight, count)
 
         def gather(indices: tf.Tensor) -> Features:
             x, y = (tf.gather(ids, indices).to_tensor() for ids in (inputs, targets))
-            return features.from_pairs(self._config, x, y, tf.gather(weights, indices))
+            return features.from_pairs(
+                self._config, x, y, None if weights is None else tf.gather(weights, indices)
+            )
 
         return InMemory(np.arange(count), gather)
 
@@ -111,14 +112,25 @@ class Batcher:
             return packing.pad_to_few_shapes(batch)
         return batch if "decoder_segment_ids" in batch else packing.pack(batch)
 
-    def _read_features(self, arrays: Mapping[str, Any], sample_weight: Any) -> InMemory:
-        features.check(self._config, arrays)
-        shapes = {name: np.shape(arrays[name]) for name in features.NAMES if name in arrays}
+    def _completer(self, fields: Mapping[str, Any], found: Mapping[str, Any]) -> Callable[[Any], Features]:
+        """Checks the features `found` among `fields`, and returns what makes the model's batch of them."""
+        are_pairs = "encoder_input_tokens" in found and "encoder_input_tokens" not in fields
+        if are_pairs and not self._config.has_encoder:  # Packed `inputs` and `targets` suit any model.
+            features.check(self._config.replace(architecture="shared"), found)
+            return lambda batch: features.join_sides(features.complete(batch))
+        features.check(self._config, found)
+        return features.complete
+
+    def _read_features(self, x: Mapping[str, Any], y: Any, sample_weight: Any) -> InMemory:
+        arrays = features.with_targets(x, y)
+        complete = self._completer(x, arrays)
+        shapes = {name: np.shape(values) for name, values in arrays.items()}
         if any(len(shape) != 2 for shape in shapes.values()) or len({s[0] for s in shapes.values()}) > 1:
             raise InputError(f"Each feature must be [examples, length], but the shapes are {shapes}.")
-        tensors = features.complete({name: tf.convert_to_tensor(arrays[name]) for name in shapes})
-        count = shapes["decoder_target_tokens"][0]
-        tensors["decoder_loss_weights"] *= _example_weights(sample_weight, count)[:, None]
+        count, length = shapes["decoder_target_tokens"]
+        if (weights := _sample_weights(sample_weight, count, length)) is not None:
+            arrays["decoder_sample_weights"] = weights
+        tensors = complete({name: tf.convert_to_tensor(values) for name, values in arrays.items()})
         if "decoder_segment_ids" in tensors:
             rows = [
                 packing.unpack({name: value[row] for name, value in tensors.items()}) for row in range(count)
@@ -134,26 +146,27 @@ class Batcher:
 
     def _from_dataset(self, dataset: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
         spec = dataset.element_spec
-        if isinstance(spec, tuple) and len(spec) in (2, 3) and features.are_features(spec[0]):
-            names = ("decoder_target_tokens", "decoder_loss_weights")
-            dataset = _map(dataset, lambda x, *rest: {**x, **dict(zip(names, rest, strict=False))})
-        if features.are_features(dataset.element_spec):
-            return self._from_features(dataset, batch_size)
+        if isinstance(spec, tuple) and len(spec) in (2, 3) and are_features(spec[0]):
+            names = ("decoder_target_tokens", "decoder_sample_weights")
+            dataset = _map(dataset, lambda x, *rest: {**renamed(x), **dict(zip(names, rest, strict=False))})
+            return self._from_features(dataset, spec[0], batch_size)
+        if are_features(spec):
+            return self._from_features(_map(dataset, renamed), spec, batch_size)
         if isinstance(spec, Mapping) and {"inputs", "targets"} <= spec.keys():
+            renamed(spec)  # Refuses weights, masks and the like, which would be dropped here.
             dataset = _map(dataset, lambda example: (example["inputs"], example["targets"]))
         return self._from_pairs(dataset, batch_size)
 
-    def _from_features(self, dataset: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
+    def _from_features(
+        self, dataset: tf.data.Dataset, fields: Mapping[str, Any], batch_size: int
+    ) -> tf.data.Dataset:
         spec = dataset.element_spec
-        features.check(self._config, spec)
-        dataset = _map(
-            dataset, lambda example: {name: example[name] for name in features.NAMES if name in spec}
-        )
+        complete = self._completer(fields, spec)
         if _rank(spec["decoder_target_tokens"], (1, 2)) == 1:
             if "decoder_segment_ids" in spec:
                 dataset = _map(dataset, packing.unpack).unbatch()
             dataset = dataset.padded_batch(batch_size)
-        return _map(dataset, features.complete)
+        return _map(dataset, complete)
 
     def _from_pairs(self, dataset: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
         spec = dataset.element_spec
@@ -169,9 +182,14 @@ class Batcher:
             )
         if _rank(spec[1], (0, 1, 2) if is_text else (1, 2)) == (0 if is_text else 1):
             dataset = dataset.batch(batch_size) if is_text else dataset.padded_batch(batch_size)
+        if len(spec) == 3 and dataset.element_spec[2].shape[1:].num_elements() != 1 and spec[2].shape.rank:
+            raise InputError(
+                f"The data set's weights have the shape {spec[2].shape}. Give one for each example, or "
+                "give seqio's features to weigh each token."
+            )
         encoder = self._tensor_encoder = self._tensor_encoder or TensorEncoder(self._text_encoder())
 
-        def encode(inputs: Any, targets: tf.Tensor, weights: Any = 1.0) -> Features:
+        def encode(inputs: Any, targets: tf.Tensor, weights: Any = None) -> Features:
             pairs = encoder.encode(inputs, "inputs"), encoder.encode(targets, "targets")
             return features.from_pairs(self._config, *pairs, weights)
 
@@ -208,10 +226,15 @@ def ragged(sequences: list[list[int]]) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_row_lengths(ids, np.array([len(ids) for ids in sequences], "int64"))
 
 
-def _example_weights(sample_weight: Any, count: int) -> tf.Tensor:
+def _sample_weights(sample_weight: Any, count: int, length: int = 1) -> tf.Tensor | None:
+    """Takes a number for each example or, with the `length` of their targets, for each token."""
     if count == 0:
         raise InputError("There are no examples.")
-    weights = np.ones(count) if sample_weight is None else np.asarray(sample_weight)
-    if weights.shape != (count,):
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight)
+    if weights.shape not in ((count,), (count, 1), (count, length)):
         raise InputError(f"sample_weight needs one number for each of {count} examples, not {weights.shape}.")
-    return tf.constant(weights, tf.float32)
+    if weights.dtype.kind not in "biufO" or not np.isfinite(weights := weights.astype("float32")).all():
+        raise InputError("sample_weight must hold finite numbers.")
+    return tf.constant(weights)

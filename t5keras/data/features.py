@@ -7,23 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from t5keras.config import T5Config
+from t5keras.data.feature_names import renamed
 from t5keras.errors import InputError
 
 Features = dict[str, tf.Tensor]
-
-NAMES = (
-    "encoder_input_tokens",
-    "encoder_segment_ids",
-    "decoder_input_tokens",
-    "decoder_target_tokens",
-    "decoder_segment_ids",
-    "decoder_loss_weights",
-    "decoder_causal_attention",
-)
-
-
-def are_features(value: Any) -> bool:
-    return isinstance(value, Mapping) and any(name in value for name in NAMES)
 
 
 def lengths(tokens: tf.Tensor) -> tf.Tensor:
@@ -36,8 +23,8 @@ def shift_right(tokens: tf.Tensor) -> tf.Tensor:
     return tf.pad(tokens, [[0, 0], [1, 0]])[:, :-1]
 
 
-def from_pairs(config: T5Config, inputs: tf.Tensor, targets: tf.Tensor, weights: Any = 1.0) -> Features:
-    """Returns one row of features for each pair of padded ids. `weights` scales each pair's loss.
+def from_pairs(config: T5Config, inputs: tf.Tensor, targets: tf.Tensor, weights: Any = None) -> Features:
+    """Returns one row of features for each pair of padded ids. `weights` are the pairs' sample weights.
 
     With inputs `[[7, 8, 1]]` and targets `[[9, 1]]`, a single stack gets:
 
@@ -55,13 +42,59 @@ def from_pairs(config: T5Config, inputs: tf.Tensor, targets: tf.Tensor, weights:
         positions = tf.range(tf.shape(targets)[1])
         features = {"decoder_causal_attention": tf.cast(positions <= prefix[:, None], tf.int32)}
         counts = (targets > 0) & (positions >= prefix[:, None])
-    return {
-        **features,
+    features |= {
         "decoder_input_tokens": shift_right(targets),
         "decoder_target_tokens": targets,
-        "decoder_loss_weights": tf.cast(counts, tf.float32)
-        * tf.reshape(tf.cast(weights, tf.float32), [-1, 1]),
+        "decoder_loss_weights": tf.cast(counts, tf.float32),
     }
+    return weighted(features, weights)
+
+
+def weighted(batch: Features, sample_weight: Any) -> Features:
+    """Gives a batch Keras's `sample_weight`, if there is one: a number for each row, or for each token."""
+    if sample_weight is None:
+        return batch
+    weights = _by_token(sample_weight, batch["decoder_target_tokens"])
+    return {**batch, "decoder_sample_weights": weights * batch.get("decoder_sample_weights", 1.0)}
+
+
+def token_weights(batch: Mapping[str, Any]) -> Any:
+    """Returns what each token's loss is multiplied by. Only `decoder_loss_weights` count towards the mean."""
+    weights = batch["decoder_loss_weights"]
+    return weights * batch["decoder_sample_weights"] if "decoder_sample_weights" in batch else weights
+
+
+def _by_token(weights: Any, targets: tf.Tensor) -> tf.Tensor:
+    weights = tf.cast(weights, tf.float32)
+    return (weights[:, None] if weights.shape.rank == 1 else weights) * tf.cast(targets > 0, tf.float32)
+
+
+def join_sides(batch: Features) -> Features:
+    """Turns an encoder's and a decoder's features, packed or not, into those of a single stack.
+
+    Packed inputs `[[7, 1, 8, 1]]` and targets `[[5, 1, 6, 1]]` give the tokens `[[7, 1, 5, 1, 8, 1, 6, 1]]`.
+    """
+    inputs, targets = batch["encoder_input_tokens"], batch["decoder_target_tokens"]
+    sides = (
+        batch.get("encoder_segment_ids", tf.sign(inputs)),
+        batch.get("decoder_segment_ids", tf.sign(targets)),
+    )
+    segments = tf.concat(sides, axis=1)
+    order = tf.argsort(tf.where(segments > 0, segments, tf.reduce_max(segments) + 1), stable=True)
+
+    def join(*parts: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.concat(parts, axis=1), order, batch_dims=1)
+
+    is_input = join(tf.sign(inputs), tf.zeros_like(targets))
+    joined = {
+        "decoder_target_tokens": join(inputs, targets),
+        "decoder_causal_attention": tf.maximum(is_input, shift_right(is_input)),
+    }
+    for name in (name for name in batch if name.endswith("_weights")):
+        joined[name] = join(tf.zeros_like(inputs, tf.float32), batch[name])
+    if "decoder_segment_ids" in batch:
+        joined["decoder_segment_ids"] = join(*sides)
+    return complete(joined)
 
 
 def check(config: T5Config, names: Mapping[str, Any], needs: str = "decoder_target_tokens") -> None:
@@ -92,12 +125,15 @@ def check_ids(config: T5Config, batch: Mapping[str, Any]) -> None:
 
 def complete(batch: Mapping[str, tf.Tensor]) -> Features:
     """Returns a batch of features with the known names only, fixed dtypes, and defaults filled in."""
-    features = {name: tf.maximum(tf.cast(batch[name], tf.int32), 0) for name in NAMES if name in batch}
+    batch = renamed(batch)
+    features = {
+        name: tf.maximum(tf.cast(values, tf.int32), 0)
+        for name, values in batch.items()
+        if not name.endswith("_weights")
+    }
     targets = features["decoder_target_tokens"]
-    weights = tf.cast(batch.get("decoder_loss_weights", 1), tf.float32)
-    if weights.shape.rank == 1:  # One for each example.
-        weights = weights[:, None]
-    features["decoder_loss_weights"] = weights * tf.cast(targets > 0, tf.float32)
+    features["decoder_loss_weights"] = _by_token(batch.get("decoder_loss_weights", 1), targets)
+    features = weighted(features, batch.get("decoder_sample_weights"))
     if "decoder_input_tokens" not in features:
         segments = features.get("decoder_segment_ids", tf.ones_like(targets))
         features["decoder_input_tokens"] = tf.where(
@@ -113,11 +149,12 @@ def of_step(data: Any) -> Features:
         raise InputError(
             "A single step takes a batch of seqio's model features. For text, use fit or evaluate."
         )
-    batch = complete(x if y is None else {**x, "decoder_target_tokens": y})
-    if sample_weight is not None:
-        weights = tf.cast(sample_weight, tf.float32)
-        batch["decoder_loss_weights"] *= weights[:, None] if weights.shape.rank == 1 else weights
-    return batch
+    return weighted(complete(with_targets(x, y)), sample_weight)
+
+
+def with_targets(x: Mapping[str, Any], y: Any) -> dict[str, Any]:
+    """Returns the features among `x`, and Keras's `y`, if there is one, as their targets."""
+    return renamed(x) if y is None else {**renamed(x), "decoder_target_tokens": y}
 
 
 def split_rows(batch: Features, count: int) -> Features:

@@ -64,6 +64,8 @@ def _read(model: "T5", dataset: Any) -> tuple[list[int], _Ids, _Ids]:
 
     names = dataset.element_spec[1]
     features.check(model.config, names)
+    if "decoder_segment_ids" in names:
+        raise InputError("Packed rows cannot be answered one by one. Give the feature converter pack=False.")
     if not model.config.has_encoder and "decoder_causal_attention" not in names:
         raise InputError(
             "The features do not tell an input from its target. Use seqio.DecoderFeatureConverter, on a task "

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from t5keras.data import features
+from t5keras.data.feature_names import are_features
 from t5keras.errors import InputError
 from t5keras.forks import check_not_forked
 from t5keras.mesh.backbone import ShardedBackbone
@@ -18,7 +19,7 @@ from t5keras.mesh.trainer import Trainer
 from t5keras.settings import whole_number
 from t5keras.training.adafactor import Adafactor, resolve_optimizer
 from t5keras.training.fitting import Fitting
-from t5keras.training.loss import CrossEntropy
+from t5keras.training.loss import CrossEntropy, mean_loss, resolve_loss
 
 _OTHER_OPTIONS = ("weight_decay", "clipnorm", "clipvalue", "global_clipnorm", "use_ema", "loss_scale_factor")
 
@@ -42,7 +43,7 @@ class MeshModel(Fitting):
         return [self._loss_mean, self._accuracy_mean]
 
     def compile(
-        self, optimizer: Any = None, loss: Any = None, steps_per_execution: int = 1, **others: Any
+        self, optimizer: Any = None, loss: Any = None, *, steps_per_execution: int = 1, **others: Any
     ) -> None:
         """Takes `t5keras.Adafactor` and `t5keras.CrossEntropy`, as settings for their twins on the mesh.
 
@@ -54,15 +55,26 @@ class MeshModel(Fitting):
             raise InputError(
                 f"A mesh trains on t5keras.CrossEntropy(z_loss, label_smoothing), not on {loss!r}."
             )
-        if given := [name for name, value in others.items() if value and value != ["accuracy"]]:
+        if given := [name for name, value in others.items() if _asks_for_more(name, value)]:
             raise InputError(
                 "On a mesh, compile takes optimizer, loss and steps_per_execution. "
                 f"Leave out {', '.join(given)}. Loss and accuracy are always logged, and the TaskEvaluation "
                 "callback adds other metrics."
             )
         steps = whole_number("steps_per_execution", steps_per_execution)
-        super().compile(optimizer, loss, steps_per_execution=steps, jit_compile=False)
+        super().compile(optimizer, resolve_loss(loss), steps_per_execution=steps, jit_compile=False)
         self._trainer.configure(optimizer, Objective(loss.z_loss, loss.label_smoothing))
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> tf.Tensor:
+        """Returns the mean loss of the logits `y_pred` over the real target tokens of the features `x`."""
+        return mean_loss(self.loss, features.of_step(({} if x is None else x, y, sample_weight)), y_pred)
 
     def make_train_function(self, force: bool = False) -> None:
         if not self.trainable:
@@ -97,9 +109,7 @@ class _Steps:
             data = next(iterator, None)
             if data is None:
                 break
-            batch = as_arrays(
-                model._backbone.config, data if features.are_features(data) else features.of_step(data)
-            )
+            batch = as_arrays(model._backbone.config, data if are_features(data) else features.of_step(data))
             # A caller's own batches are taken to keep the lengths of the first.
             keep_lengths = _has_fixed_lengths(iterator) or (self._is_first and self.iterator is not None)
             results.append((self._step(batch, keep_lengths), batch["decoder_loss_weights"].sum()))
@@ -120,6 +130,13 @@ class _Steps:
 def _has_fixed_lengths(iterator: Any) -> bool:
     specs = tf.nest.flatten(getattr(iterator, "element_spec", None))
     return all(spec is not None and spec.shape[1:].is_fully_defined() for spec in specs)
+
+
+def _asks_for_more(name: str, value: Any) -> bool:
+    """Whether one of Keras's other arguments to `compile` asks for what a mesh does not do."""
+    if name == "loss_weights":
+        return value is not None
+    return bool(value) and (name, value) != ("metrics", ["accuracy"])
 
 
 def _check_optimizer(optimizer: Any) -> None:

@@ -43,10 +43,11 @@ class Scorer:
             self._by_token(objective)({name: values[index] for name, values in parts.items()})
             for index in range(self._micro_batches)
         ]
-        weights = batch["decoder_loss_weights"].astype("float64")
+        weights = {"loss": features.token_weights(batch), "accuracy": batch["decoder_loss_weights"]}
+        tokens = weights["accuracy"].sum(dtype="float64") or 1.0
         return {
-            name: (np.concatenate([part[name] for part in results]) * weights).sum() / (weights.sum() or 1.0)
-            for name in results[0]
+            name: (np.concatenate([part[name] for part in results]) * weight).sum(dtype="float64") / tokens
+            for name, weight in weights.items()
         }
 
     def score(self, inputs: Ids, targets: Ids, batch_size: int | None, verbose: int | str) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from t5keras.config import T5Config
 from t5keras.data import features
+from t5keras.data.feature_names import renamed
 from t5keras.errors import InputError
 
 Arrays = dict[str, np.ndarray]
@@ -21,8 +22,9 @@ _MOST_WASTE, _FEW_TOKENS = 3, 4096
 
 def as_arrays(config: T5Config, batch: Mapping[str, Any]) -> Arrays:
     """Checks a batch of features, and returns it complete, with segment ids."""
+    batch = renamed(batch)
     features.check(config, batch)
-    shapes = {name: tuple(np.shape(batch[name])) for name in features.NAMES if name in batch}
+    shapes = {name: tuple(np.shape(values)) for name, values in batch.items()}
     for name, shape in shapes.items():
         like = shapes["encoder_input_tokens" if name.startswith("encoder") else "decoder_target_tokens"]
         expected = (*shapes["decoder_target_tokens"][:1], *like[-1:])

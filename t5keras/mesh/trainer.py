@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from t5keras.data import features
 from t5keras.mesh.adafactor import ShardedAdafactor, step_settings
 from t5keras.mesh.backbone import ShardedBackbone
 from t5keras.mesh.dimensions import named
@@ -86,12 +87,11 @@ class Trainer:
         def sums(batch: Mapping[str, Tensor]) -> list[Tensor]:
             dropout = Dropout(backbone.config, batch["seeds"])
             logits = Network(backbone.config, weights, backbone.dtype, dropout, recompute)(batch)
-            loss, accuracy = (
-                mtf.einsum([values, batch["decoder_loss_weights"]], [])
-                for values in token_losses(
-                    logits, batch["decoder_target_tokens"], objective, backbone.cores.layout.model
-                )
+            losses, is_right = token_losses(
+                logits, batch["decoder_target_tokens"], objective, backbone.cores.layout.model
             )
+            loss = mtf.einsum([losses, features.token_weights(batch)], [])
+            accuracy = mtf.einsum([is_right, batch["decoder_loss_weights"]], [])
             return [loss, accuracy, *mtf.gradients([loss], list(weights.values()))]
 
         loss, accuracy, *gradients = _sum_over_parts(sums, inputs, self.micro_batches)

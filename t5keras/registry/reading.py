@@ -7,6 +7,7 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
+from t5keras.data.feature_names import SEGMENTS
 from t5keras.errors import InputError, suggest
 from t5keras.registry import steps
 from t5keras.registry.faults import explained
@@ -97,6 +98,11 @@ def check_fields(task: seqio.Task, dataset: tf.data.Dataset) -> None:
     spec = dataset.element_spec
     if not isinstance(spec, dict):
         raise InputError(f"Task {task.name!r} must give dicts with 'inputs' and 'targets', but gives {spec}.")
+    if packed := sorted(spec.keys() & SEGMENTS.keys()):
+        raise InputError(
+            f"Task {task.name!r} gives packed rows, with {packed[0]}. Leave the packing out of its steps: "
+            "its examples are packed for you."
+        )
     for name, feature in task.output_features.items():
         if name not in spec:
             if feature.required or name == "targets":

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from t5keras.data import features
 from t5keras.data.batches import Batcher, InMemory, validation_parts
+from t5keras.data.feature_names import are_features, renamed
 from t5keras.data.reads_text import ReadsText
 from t5keras.errors import InputError
 from t5keras.forks import check_not_forked
@@ -34,9 +35,13 @@ class Fitting(ReadsText, keras.Model):
         validation_split: float = 0.0,
         validation_data: Any = None,
         shuffle: bool = True,
+        class_weight: Any = None,
         sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
         validation_batch_size: int | None = None,
-        **kwargs: Any,
+        validation_freq: int | list[int] = 1,
     ) -> keras.callbacks.History:
         """Keras's `fit`, on lists of strings, a seqio task, or a data set of strings or of seqio's features.
 
@@ -44,11 +49,10 @@ class Fitting(ReadsText, keras.Model):
         order. With `steps_per_epoch`, lists repeat as often as needed. `validation_data` may be a task, for
         its validation split, or a task and the name of a split.
         """
-        if kwargs.pop("class_weight", None) is not None:
-            raise InputError("T5's targets are text, not classes. Weigh examples with sample_weight instead.")
+        _refuse_class_weight(class_weight)
         batcher = Batcher(self.config, self._text_encoder, few_shapes=self._static_shapes)
         seed = random.getrandbits(31) if shuffle else None  # Follows `keras.utils.set_random_seed`.
-        repeat = kwargs.get("steps_per_epoch") is not None
+        repeat = steps_per_epoch is not None
         with cuts.collect(), on_host(self.distribute_strategy):
             train, held_out = (
                 batcher.read(self._examples_of(x, "train", seed, repeat), y, sample_weight),
@@ -78,7 +82,10 @@ class Fitting(ReadsText, keras.Model):
             verbose=verbose,
             callbacks=callbacks,
             shuffle=False,
-            **kwargs,
+            initial_epoch=initial_epoch,
+            steps_per_epoch=steps_per_epoch,
+            validation_steps=validation_steps,
+            validation_freq=validation_freq,
         )
         batcher.report_cuts()
         return history
@@ -90,6 +97,9 @@ class Fitting(ReadsText, keras.Model):
         batch_size: int | None = None,
         verbose: int | str = "auto",
         sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Any = None,
+        return_dict: bool = False,
         *,
         split: str | None = None,
         **kwargs: Any,
@@ -98,6 +108,7 @@ class Fitting(ReadsText, keras.Model):
 
         Of a task it reads `split`, by default the validation split.
         """
+        kwargs |= {"steps": steps, "callbacks": callbacks, "return_dict": return_dict}
         if kwargs.get("_use_cached_eval_dataset"):  # Keras's `fit` is calling, with batches that are ready.
             return super().evaluate(x, verbose=verbose, **kwargs)
         batcher = Batcher(self.config, self._text_encoder, few_shapes=self._static_shapes)
@@ -108,16 +119,35 @@ class Fitting(ReadsText, keras.Model):
         return logs
 
     def predict(
-        self, x: Any, batch_size: int | None = None, verbose: int | str = "auto", **kwargs: Any
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
     ) -> Any:
         """Keras's `predict`: logits for features, and for text an array of what `generate` gives."""
         check_not_forked()
         spec = getattr(x, "element_spec", x)
-        if not features.are_features(spec):
+        if not are_features(spec):
+            if steps is not None or callbacks:
+                raise InputError("Text is answered whole, by generate. Leave out steps and callbacks.")
             return np.array(self.generate(x, batch_size=batch_size, verbose=verbose), object)
         if spec is not x and next(iter(spec.values())).shape.rank == 1:
             x = x.padded_batch(batch_size or 32)
-        return super().predict(x, batch_size=batch_size, verbose=verbose, **kwargs)
+        return super().predict(x, batch_size=batch_size, verbose=verbose, steps=steps, callbacks=callbacks)
+
+    def train_on_batch(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """Keras's `train_on_batch`, on seqio's features."""
+        _refuse_class_weight(class_weight)
+        return super().train_on_batch(x, y, sample_weight, return_dict=return_dict)
 
     def _fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
         """Runs Keras's `fit` on an iterator of global batches that the caller keeps, to save its position."""
@@ -172,6 +202,7 @@ class Fitting(ReadsText, keras.Model):
             raise InputError(
                 "Calling the model takes a dict of seqio's model features. For text, use generate."
             )
+        inputs = renamed(inputs)
         if "decoder_input_tokens" not in inputs and "decoder_target_tokens" in inputs:
             inputs = features.complete(inputs)
         features.check(self.config, inputs, needs="decoder_input_tokens")
@@ -180,3 +211,8 @@ class Fitting(ReadsText, keras.Model):
 
 def _is_task(x: Any) -> bool:
     return hasattr(x, "get_dataset") and hasattr(x, "output_features")
+
+
+def _refuse_class_weight(class_weight: Any) -> None:
+    if class_weight is not None:
+        raise InputError("T5's targets are text, not classes. Weigh examples with sample_weight instead.")

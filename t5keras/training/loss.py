@@ -1,12 +1,17 @@
 """T5's loss."""
 
+import numbers
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from t5keras.data import features
 from t5keras.errors import InputError
 from t5keras.layers.base import Tensor
+
+# Keras's reductions that ask for something else than the mean over tokens.
+OTHER_REDUCTIONS = ("sum", "mean_with_sample_weight")
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
@@ -50,4 +55,23 @@ def resolve_loss(loss: Any) -> Any:
         raise InputError(
             "This loss expects probabilities, but T5 gives logits. Leave it out, or set from_logits=True."
         )
+    if getattr(loss, "reduction", None) in OTHER_REDUCTIONS:
+        raise InputError(f"T5's loss is the mean over target tokens. Leave out reduction={loss.reduction!r}.")
     return loss
+
+
+def resolve_loss_weight(loss_weights: Any) -> float:
+    """Returns Keras's `loss_weights` as the one number that a model with one output takes."""
+    weights = [1.0] if loss_weights is None else keras.tree.flatten(loss_weights)
+    if len(weights) != 1 or not isinstance(weights[0], numbers.Real):
+        raise InputError(f"T5 has one loss, so loss_weights is one number, not {loss_weights!r}.")
+    return float(weights[0])
+
+
+def mean_loss(loss: Any, batch: features.Features, logits: Tensor, tokens: Tensor | None = None) -> Tensor:
+    """Returns the weighted sum of the tokens' losses, over the number of `tokens`: by default the batch's."""
+    losses = getattr(loss, "call", loss)(batch["decoder_target_tokens"], logits)
+    if losses.shape.rank in (0, 1):
+        raise InputError("The loss must give one value for each token, so that padding can be left out.")
+    tokens = tf.reduce_sum(batch["decoder_loss_weights"]) if tokens is None else tokens
+    return tf.math.divide_no_nan(tf.reduce_sum(losses * features.token_weights(batch)), tokens)

@@ -1,5 +1,6 @@
 """Keras's training and test steps, with every real target token weighing the same."""
 
+import contextvars
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -20,11 +21,14 @@ from t5keras.training.accumulation import TokenWeightedUpdates
 from t5keras.training.accuracy import TokenAccuracy
 from t5keras.training.adafactor import resolve_optimizer
 from t5keras.training.distributed_model import DistributedModel
-from t5keras.training.loss import resolve_loss
+from t5keras.training.loss import OTHER_REDUCTIONS, mean_loss, resolve_loss, resolve_loss_weight
 from t5keras.training.step_function import StepFunction
 from t5keras.workers import is_tpu
 
 STATE_FORMAT_VERSION = 1
+
+# The model's own steps scale each part of a batch themselves, in a loop inside which replicas cannot meet.
+_in_own_step = contextvars.ContextVar("in_own_step", default=False)
 
 
 class TokenModel(DistributedModel):
@@ -42,29 +46,45 @@ class TokenModel(DistributedModel):
         self,
         optimizer: Any = None,
         loss: Any = None,
+        loss_weights: Any = None,
         metrics: list[Any] | None = None,
         weighted_metrics: list[Any] | None = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
         jit_compile: bool | str = False,
-        **kwargs: Any,
+        auto_scale_loss: bool = True,
     ) -> None:
         """Keras's `compile`. The defaults are the paper's for fine-tuning: Adafactor at 0.001, cross-entropy.
 
         Token accuracy is always logged, and every metric ignores padding. XLA is off unless asked for,
         because batches are packed to shapes of their own.
         """
-        given = [*(metrics or []), *(weighted_metrics or [])]
-        others = [metric for metric in given if getattr(metric, "name", metric) != "accuracy"]
+        loss, loss_weight = resolve_loss(loss), resolve_loss_weight(loss_weights)
         with self.distribute_strategy.scope():
+            plain, weighted = map(self._metrics_of, (metrics, weighted_metrics))
+            if not any(isinstance(metric, TokenAccuracy) for metric in (*plain, *weighted)):
+                plain.insert(0, TokenAccuracy())
             super().compile(
                 optimizer=self._in_scope(resolve_optimizer(optimizer)),
-                loss=resolve_loss(loss),
-                weighted_metrics=[TokenAccuracy(), *map(self._in_scope, others)],
-                jit_compile=jit_compile is True,
-                **kwargs,
+                loss=loss,
+                loss_weights=loss_weights,
+                metrics=plain,
+                weighted_metrics=weighted,
+                run_eagerly=run_eagerly,
+                steps_per_execution=steps_per_execution,
+                jit_compile=jit_compile != "auto" and bool(jit_compile),
+                auto_scale_loss=auto_scale_loss,
             )
+            self._loss_weight, self._plain_metrics = loss_weight, len(plain)
             self._updates = TokenWeightedUpdates(self.optimizer)
             # Keras would make the metrics' variables during the first trace, which then costs a second one.
             self._compile_metrics.build(keras.ops.zeros([1], "int32"), keras.ops.zeros([1, 2]))
+
+    def _metrics_of(self, given: Any) -> list[Any]:
+        """Token accuracy stands in for Keras's accuracy, and comes first."""
+        given = keras.tree.flatten(given or [])
+        others = [metric for metric in given if getattr(metric, "name", metric) != "accuracy"]
+        return [*([TokenAccuracy()] if len(others) < len(given) else []), *map(self._in_scope, others)]
 
     def get_compile_config(self) -> dict[str, Any]:
         return {**super().get_compile_config(), "has_trained": self.optimizer.built}
@@ -72,6 +92,10 @@ class TokenModel(DistributedModel):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         arguments = keras.saving.deserialize_keras_object(config)
         has_trained = arguments.pop("has_trained")
+        if getattr(arguments["loss"], "reduction", None) in OTHER_REDUCTIONS:
+            arguments[
+                "loss"
+            ].reduction = "sum_over_batch_size"  # The first release saved it, and took the mean.
         self.compile(**arguments)
         if has_trained:  # Its state is about to be loaded.
             self.make_train_function()
@@ -91,14 +115,35 @@ class TokenModel(DistributedModel):
         sample_weight: Any = None,
         training: bool = True,
     ) -> Tensor:
-        """Returns the mean loss of the logits `y_pred` over the real target tokens of the features `x`."""
+        """Returns the mean loss of the logits `y_pred` over the real target tokens of the features `x`.
+
+        Under `strategy.run` it is this replica's share of the mean over all replicas' tokens, so that the
+        replicas' losses and gradients are to be summed.
+        """
+        batch = features.of_step(({} if x is None else x, y, sample_weight))
+        tokens, replicas = tf.reduce_sum(batch["decoder_loss_weights"]), 1
+        if (replica := tf.distribute.get_replica_context()) is not None and not _in_own_step.get():
+            tokens, replicas = replica.all_reduce("SUM", tokens), replica.num_replicas_in_sync
+        return self._loss_weight * mean_loss(self.loss, batch, y_pred, tokens) + sum(self.losses) / replicas
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> dict[str, Tensor]:
+        """Updates the metrics with the real target tokens. Only `weighted_metrics` take `sample_weight`."""
         batch = features.of_step((x, y, sample_weight))
-        weights = batch["decoder_loss_weights"]
-        per_token: Any = getattr(self.loss, "call", self.loss)
-        losses = per_token(batch["decoder_target_tokens"], y_pred)
-        return tf.math.divide_no_nan(tf.reduce_sum(losses * weights), tf.reduce_sum(weights)) + sum(
-            self.losses
+        # Flat, because Keras's metrics would first average within each row, padding included.
+        targets, plain, weighted = (
+            tf.reshape(values, [-1])
+            for values in (
+                batch["decoder_target_tokens"],
+                batch["decoder_loss_weights"],
+                features.token_weights(batch),
+            )
         )
+        logits = tf.reshape(y_pred, [-1, y_pred.shape[-1]])
+        for index, metric in enumerate(self._compile_metrics.metrics):
+            metric.update_state(
+                targets, logits, sample_weight=plain if index < self._plain_metrics else weighted
+            )
+        return self.get_metrics_result()
 
     @property
     def micro_batches(self) -> int:
@@ -190,7 +235,7 @@ class TokenModel(DistributedModel):
     def test_step(self, data: Any) -> dict[str, Tensor]:
         batch = features.of_step(data)
         logits = self(batch, training=False)
-        self._log(batch, logits, self.compute_loss(batch, y_pred=logits, training=False))
+        self._log(batch, logits, self._loss_of_part(batch, logits, training=False))
         return self.get_metrics_result()
 
     def _gradients_in_parts(self, batch: features.Features, tokens: Tensor) -> list[Tensor]:
@@ -217,17 +262,20 @@ class TokenModel(DistributedModel):
         weights = [weight.value for weight in self._training_weights()]
         with tf.GradientTape() as tape:
             logits = self(batch, training=True)
-            loss = self.compute_loss(batch, y_pred=logits)
+            loss = self._loss_of_part(batch, logits, training=True)
             objective = self.optimizer.scale_loss(loss * share)
         self._log(batch, logits, loss)
         return tape.gradient(objective, weights, unconnected_gradients=tf.UnconnectedGradients.ZERO)
 
+    def _loss_of_part(self, batch: features.Features, logits: Tensor, training: bool) -> Tensor:
+        """Returns `compute_loss`, which a subclass may extend, as the mean over these rows alone."""
+        token = _in_own_step.set(True)
+        try:
+            return self.compute_loss(batch, y_pred=logits, training=training)
+        finally:
+            _in_own_step.reset(token)
+
     def _log(self, batch: features.Features, logits: Tensor, loss: Tensor) -> None:
-        # Flat, because Keras's metrics would first average within each row, padding included.
-        targets, weights = (
-            tf.reshape(batch[f"decoder_{name}"], [-1]) for name in ("target_tokens", "loss_weights")
-        )
-        logits = tf.reshape(logits, [-1, logits.shape[-1]])
         loss_tracker = next(metric for metric in self.metrics if metric.name == "loss")
-        loss_tracker.update_state(loss, sample_weight=tf.reduce_sum(weights))
-        self.compute_metrics(batch, targets, logits, weights)
+        loss_tracker.update_state(loss, sample_weight=tf.reduce_sum(batch["decoder_loss_weights"]))
+        self.compute_metrics(batch, batch["decoder_target_tokens"], logits)

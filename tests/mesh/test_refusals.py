@@ -56,6 +56,8 @@ def model():
         (lambda model: model.compile(Adafactor(gradient_accumulation_steps=4)), "micro_batches=4"),
         (lambda model: model.compile(loss="mse"), "t5keras.CrossEntropy"),
         (lambda model: model.compile(metrics=["mse"]), "Leave out metrics"),
+        (lambda model: model.compile(weighted_metrics=["accuracy"]), "Leave out weighted_metrics"),
+        (lambda model: model.compile(loss_weights=0.0), "Leave out loss_weights"),
         (lambda model: model.save_weights("unwritten.weights.h5"), "save_to_preset"),
         (lambda model: model.get_weights(), "named_weights"),
         (lambda model: tf.train.Checkpoint(model=model).write("ram://unwritten"), "save_to_preset"),

@@ -94,5 +94,9 @@ def test_fit_sees_the_same_batches_and_takes_the_same_steps(model, trained, simd
 def test_evaluate_gives_the_same_means(trained):
     model, batch = trained[0], tiny.batch(trained[0].config, INPUTS, TARGETS)
     twin = twins.compiled(twins.twin_of(model, 1, 2, micro_batches=2))
-    ours, theirs = (each.evaluate(batch, batch_size=3, verbose=0, return_dict=True) for each in (twin, model))
+    weights = np.linspace(0, 3, len(INPUTS))
+    ours, theirs = (each.evaluate(batch, None, 3, 0, weights, return_dict=True) for each in (twin, model))
     assert ours == pytest.approx(theirs, abs=1e-5) and theirs["accuracy"] > 0
+    assert float(twin.compute_loss(batch, None, model(batch), weights)) == pytest.approx(
+        theirs["loss"], abs=1e-5
+    )

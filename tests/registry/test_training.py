@@ -117,6 +117,14 @@ def test_a_task_that_does_not_tokenize_is_told_to(text_task, stream):
         stream(task.replace(preprocessors=task.preprocessors[:1]))
 
 
+def test_a_task_that_packs_its_own_rows_is_refused(id_task, stream):
+    id_task(
+        "one", 4, steps=[lambda data: seqio.utils.trim_and_pack_dataset(data, {"inputs": 4, "targets": 4})]
+    )
+    with pytest.raises(InputError, match="packed rows"):
+        stream("one")
+
+
 def test_a_step_on_one_example_is_told_of_its_decorator(text_task, stream):
     with pytest.raises(InputError, match=r"Put @seqio\.map_over_dataset above"):
         stream(text_task("one", ["a"], preprocessors=[lambda example: {"targets": example["text"]}]))

@@ -95,6 +95,22 @@ def test_accumulation_clipping_and_a_distributed_data_set_match_one_large_batch(
     np.testing.assert_allclose(tiny.weights(model), tiny.weights(whole), atol=1e-4)
 
 
+def test_a_custom_loop_gets_one_devices_loss_and_gradient_from_two_replicas():
+    """The first replica has 3 target tokens, and the second 23."""
+    rows = {name: values[[0, 1, 3, 4], :16] for name, values in BATCH.items()}
+
+    def step(model, batch):
+        with tf.GradientTape() as tape:
+            loss = model.compute_loss(batch, y_pred=model(batch, training=True))
+        return loss, tape.gradient(loss, model.backbone.decoder.final_norm.scale)
+
+    strategy = mirrored(2)
+    (parts,) = strategy.experimental_distribute_dataset(tf.data.Dataset.from_tensor_slices(rows).batch(4))
+    results = strategy.run(functools.partial(step, model_on(2)), (parts,))
+    for shares, whole in zip(results, step(tiny.model(), rows), strict=True):
+        np.testing.assert_allclose(strategy.reduce("SUM", shares, None), whole, atol=1e-5)
+
+
 def test_replicas_drop_different_units_and_keep_one_random_state():
     model = model_on(2, dropout_rate=0.5)
     model.recompute = True

@@ -152,3 +152,62 @@ def test_the_name_adafactor_gives_t5s():
     model.compile(optimizer="adafactor")
     assert type(model.optimizer) is Adafactor
     assert model.optimizer.learning_rate.numpy() == pytest.approx(1e-3)
+
+
+def test_a_sample_weight_scales_the_update_of_a_batch_of_one():
+    model = tiny.model()
+    model.compile(keras.optimizers.SGD(0.1), run_eagerly=True)
+    start, row = model.get_weights(), {name: values[3:4] for name, values in BATCH.items()}
+    before, changes = tiny.weights(model), []
+    for weight in (None, np.array([3.0])):
+        model.set_weights(start)
+        model.fit(row, None, 1, 1, 0, None, 0.0, None, False, None, weight)  # In Keras's order.
+        changes.append(tiny.weights(model) - before)
+    assert np.abs(changes[0]).max() > 0.01
+    np.testing.assert_allclose(changes[1], 3 * changes[0], atol=1e-5)
+
+
+def test_sample_weights_multiply_loss_weights_and_reach_only_weighted_metrics():
+    model = tiny.model()
+    model.compile(
+        loss_weights=[0.5],
+        metrics=[keras.metrics.SparseTopKCategoricalAccuracy(20, name="plain")],
+        weighted_metrics=[keras.metrics.SparseTopKCategoricalAccuracy(20, name="weighted")],
+    )
+    counted = REAL & (np.arange(REAL.shape[1]) % 2 == 0)
+    inputs, weights = {**BATCH, "decoder_loss_weights": counted}, np.arange(8.0) ** 4 / 1000
+    values, by_token = log_probs(model), (counted * weights[:, None])[REAL]
+    in_top = (values > of_targets(values)[:, None]).sum(1) < 20
+    expected = {
+        "loss": -0.5 * (of_targets(values) * by_token).sum() / counted.sum(),
+        "accuracy": np.average(of_targets(values) == values.max(1), weights=counted[REAL]),
+        "plain": np.average(in_top, weights=counted[REAL]),
+        "weighted": np.average(in_top, weights=by_token),
+    }
+    assert abs(expected["plain"] - expected["weighted"]) > 0.005
+    options = {"batch_size": 3, "verbose": 0, "return_dict": True}
+    dataset = tf.data.Dataset.from_tensor_slices((inputs, BATCH["decoder_target_tokens"], weights))
+    assert model.evaluate(dataset, **options) == pytest.approx(expected, rel=1e-5)
+    assert model.evaluate(inputs, sample_weight=REAL * weights[:, None], **options) == pytest.approx(
+        expected, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("use", "cause"),
+    [
+        (lambda model: model.compile(loss_weights=[1.0, 2.0]), "loss_weights"),
+        (lambda model: model.compile(loss=CrossEntropy(reduction="sum")), "reduction"),
+        (lambda model: model.train_on_batch(BATCH, class_weight={0: 2.0}), "sample_weight"),
+    ],
+)
+def test_an_argument_that_would_be_ignored_is_refused(use, cause):
+    with pytest.raises(InputError, match=cause):
+        use(tiny.model())
+
+
+def test_a_loss_that_has_averaged_over_the_padding_is_refused():
+    model = tiny.model()
+    model.compile(loss=lambda targets, logits: CrossEntropy()(targets, logits))
+    with pytest.raises(InputError, match="each token"):
+        model.compute_loss(BATCH, y_pred=model(BATCH))
