@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from t5keras.config import T5Config
-from t5keras.data.feature_names import renamed
+from t5keras.data.feature_names import NAMES, renamed
 from t5keras.errors import InputError
 
 Features = dict[str, tf.Tensor]
