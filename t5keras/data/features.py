@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from t5keras.config import T5Config
-from t5keras.data.feature_names import NAMES, renamed
+from t5keras.data.feature_names import are_features, renamed
 from t5keras.errors import InputError
 
 Features = dict[str, tf.Tensor]
@@ -113,9 +113,10 @@ def check(config: T5Config, names: Mapping[str, Any], needs: str = "decoder_targ
         raise InputError(f"Packed features need both encoder_segment_ids and decoder_segment_ids. {has}")
 
 
-def check_ids(config: T5Config, batch: Mapping[str, Any]) -> None:
+def check_ids(config: T5Config, batch: Any) -> None:
     """Refuses ids past the vocabulary, in a batch on the host. XLA and GPUs would read some other row."""
-    for name in (name for name in NAMES if name.endswith("_tokens") and name in batch):
+    batch = renamed(batch) if are_features(batch) else {}
+    for name in (name for name in batch if name.endswith("_tokens")):
         if (highest := np.asarray(batch[name]).max(initial=0)) >= config.vocab_size:
             raise InputError(
                 f"{name} holds the id {highest}, but vocab_size is {config.vocab_size}. "

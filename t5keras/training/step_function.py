@@ -9,7 +9,6 @@ from typing import Any
 import tensorflow as tf
 
 from t5keras.data import features
-from t5keras.data.feature_names import are_features
 from t5keras.data.features import Features
 from t5keras.errors import InputError
 from t5keras.forks import check_not_forked
@@ -81,7 +80,7 @@ class StepFunction:
 
     def _checked(self, batch: Any) -> Any:
         """A distributed batch is on the devices already, where an unknown id makes the loss NaN instead."""
-        if are_features(batch) and not _is_distributed(batch):
+        if not _is_distributed(batch):
             features.check_ids(self._model.config, batch)
         return batch
 
