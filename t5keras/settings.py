@@ -154,6 +154,12 @@ class Settings:
         if self.labels is not None:
             object.__setattr__(self, "labels", _labels(self.labels))
 
+    def with_template(self, template: str | None) -> "Settings":
+        """A `truncation` of `end` belongs to the template that was trained with it, and goes with that."""
+        if template == self.template:
+            return self
+        return dataclasses.replace(self, template=template, truncation="longest_field")
+
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 

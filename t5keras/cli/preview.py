@@ -1,34 +1,50 @@
 """Print the text that the model would be given, as JSON Lines."""
 
 import argparse
+import dataclasses
 import functools
 import itertools
+import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from t5keras.cli.file_options import add_file_options, chosen_template, reading_options, report_columns
+from t5keras.cli.model_options import text_side
 from t5keras.cli.task_options import add_task_options, apply_task_options
-from t5keras.data.files import AmbiguityError, ColumnError, can_reread, read_examples
+from t5keras.data.files import AmbiguityError, ColumnError, Example, can_reread, read_examples
 from t5keras.data.objectives import OBJECTIVES, target_length
 from t5keras.errors import DataWarning, InputError
 from t5keras.io.output import open_output
-from t5keras.settings import whole_number
+from t5keras.settings import MAX_LENGTH, Settings, whole_number
+from t5keras.text import cuts
+from t5keras.text.template import Template
 
 # Each source of examples, with the flags that apply to it.
 _FLAGS = {
     "--task": ("--data-dir", "--split"),
-    "--file": ("--prefix", "--template", "--input-column", "--target-column", "--header", "--encoding"),
+    "--file": (
+        *("--prefix", "--template", "--input-column", "--target-column", "--header", "--encoding"),
+        *("--model", "--input-length", "--target-length"),
+    ),
     "--text": (
         *("--objective", "--model", "--input-length", "--split", "--encoding", "--text-column"),
         *("--noise-density", "--mean-span-length", "--closing-sentinel"),
     ),
 }
-_INPUT_LENGTH = 512
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--file", metavar="FILE", help="a CSV, TSV, JSON Lines, Parquet, .xlsx or text file")
     parser.add_argument("--limit", type=int, metavar="N", help="only the first N examples (default: all)")
+    add = parser.add_argument_group("lengths, for --file and --text").add_argument
+    add(
+        "--model",
+        metavar="M",
+        help="whose vocabulary, and for --file template and lengths (default: t5-small)",
+    )
+    add("--input-length", type=int, metavar="N", help=f"in tokens (default: {Settings.input_length})")
+    add("--target-length", type=int, metavar="N", help="the same for the targets of --file")
     add_task_options(parser)
     add_file_options(parser)
     group = parser.add_argument_group("pre-training")
@@ -40,8 +56,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--text-column", metavar="C", help="the column that holds the text (default: text)")
     group.add_argument("--objective", metavar="NAME", help=", ".join(OBJECTIVES))
-    group.add_argument("--model", metavar="M", help="whose vocabulary to use (default: t5-small's)")
-    group.add_argument("--input-length", type=int, metavar="N", help=f"(default: {_INPUT_LENGTH})")
     group.add_argument(
         "--noise-density", type=float, metavar="X", help="the share to corrupt (default: 0.15)"
     )
@@ -63,7 +77,7 @@ def run(args: argparse.Namespace) -> None:
         if _is_given(args, flag) and flag not in _FLAGS[chosen[0]]:
             raise InputError(f"{flag} has no use with {chosen[0]}. Leave it out.")
     pairs = {"--task": _task_pairs, "--file": _file_pairs, "--text": _text_pairs}[chosen[0]](args)
-    with open_output("-", suffix=".jsonl") as write:
+    with cuts.collect(), open_output("-", suffix=".jsonl") as write:
         for inputs, targets in itertools.islice(pairs, limit):
             write({"inputs": inputs, "targets": targets})
 
@@ -78,7 +92,8 @@ def _text_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]
     options = {
         name: getattr(args, name) for name in ("noise_density", "mean_span_length", "closing_sentinel")
     }
-    inputs = _INPUT_LENGTH if args.input_length is None else whole_number("--input-length", args.input_length)
+    inputs = Settings.input_length if args.input_length is None else args.input_length
+    inputs = whole_number("--input-length", inputs)
     targets = target_length(args.objective, inputs, **options)
 
     from t5keras import registry
@@ -117,17 +132,64 @@ def _task_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]
 def _file_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]:
     """Reads the file as training would or, if it has no targets, as `predict` would."""
     template = chosen_template(args)
-    read = functools.partial(
-        read_examples, args.file, template=template, report=report_columns, **reading_options(args)
-    )
-    examples = read(require_targets=can_reread(args.file))
+    tokenizer, settings = (None, Settings()) if args.model is None else text_side(args)
+    template = template or (None if settings.template is None else Template(settings.template))
+    settings = settings.with_template(None if template is None else template.text)
+    for name in ("input_length", "target_length"):
+        if (length := getattr(args, name)) is not None:
+            length = whole_number("--" + name.replace("_", "-"), length, 2, MAX_LENGTH)
+            settings = dataclasses.replace(settings, **{name: length})
+
+    read = functools.partial(read_examples, args.file, template=template, **reading_options(args))
+    trains = can_reread(args.file)
+    examples = read(require_targets=trains, report=report_columns)
     try:
         first = list(itertools.islice(examples, 1))
     except ColumnError as error:
         if isinstance(error, AmbiguityError) or not can_reread(args.file):
             raise
-        examples = read(require_targets=False)
+        examples, trains = read(require_targets=False, report=report_columns), False
         first = list(itertools.islice(examples, 1))
         warnings.warn(f"{error} Only the inputs are shown.", DataWarning, stacklevel=2)
+
+    encoder = None
     for example in itertools.chain(first, examples):
-        yield template.render(example.input) if template else example.input, example.target
+        inputs, targets = _rendered(template, example), example.target
+        if not (
+            _surely_fits(inputs, settings.input_length) and _surely_fits(targets, settings.target_length)
+        ):
+            encoder = encoder or _encoder(tokenizer, settings, read() if trains else ())
+            inputs = _truncated(encoder.tokenizer, inputs, encoder.inputs([example.input])[0])
+            targets = targets and _truncated(encoder.tokenizer, targets, encoder.targets([targets])[0])
+        else:  # It counts towards the totals in a notice.
+            cuts.report("inputs", settings.input_length, 0, 1)
+            cuts.report("targets", settings.target_length, 0, 1)
+        yield inputs, targets
+
+
+def _rendered(template: Template | None, example: Example) -> str:
+    return template.render(example.input) if template else str(example.input)
+
+
+def _surely_fits(text: str | None, length: int) -> bool:
+    """A token holds a byte or more, but for EOS and a first space. Short texts so need no vocabulary."""
+    return len(unicodedata.normalize("NFKC", text or "").encode()) + 2 <= length
+
+
+def _encoder(tokenizer: Any, settings: Settings, training: Iterable[Example]) -> Any:
+    """Returns the model's way with text, with the tokens that fine-tuning on `training` would add."""
+    from t5keras.data.strings import TextEncoder
+    from t5keras.text.missing_tokens import missing_tokens
+    from t5keras.text.tokenizer import Tokenizer
+
+    encoder = TextEncoder(tokenizer or Tokenizer.from_preset("t5-small"), settings)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # They come once, from the reading that is shown.
+        pairs = [(_rendered(encoder.template, example), example.target or "") for example in training]
+    tokens = missing_tokens(encoder.tokenizer, [x for x, _ in pairs], [y for _, y in pairs])
+    return dataclasses.replace(encoder, tokenizer=encoder.tokenizer.with_tokens(tokens))
+
+
+def _truncated(tokenizer: Any, text: str, ids: list[int]) -> str:
+    """A text that lost nothing is shown as it stands in the file."""
+    return text if ids == tokenizer.encode(text) else tokenizer.decode(ids)

@@ -41,13 +41,10 @@ class ReadsText:
 
     @template.setter
     def template(self, value: str | Template | None) -> None:
-        settings = dataclasses.replace(
-            self.settings, template=value.text if isinstance(value, Template) else value
-        )
+        settings = self.settings.with_template(value.text if isinstance(value, Template) else value)
         if settings.template is not None:
             Template(settings.template)
-        if settings.template != self.template:  # `end` belongs to the template that was trained with it.
-            self.settings = dataclasses.replace(settings, truncation="longest_field")
+        self.settings = settings
 
     @property
     def truncation(self) -> str:

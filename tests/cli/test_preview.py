@@ -8,6 +8,7 @@ import pytest
 
 import t5keras
 from t5keras.cli.main import main
+from tests import tiny
 
 
 @pytest.fixture
@@ -26,6 +27,28 @@ def test_the_template_is_applied(preview):
         "a.csv", "Subject,Body,team\nHi,Hélp,007\n", "--template={subject}: {body}", "--target-column=team"
     )
     assert result[:2] == (0, [{"inputs": "Hi: Hélp", "targets": "007"}])
+
+
+def test_a_long_text_is_shown_as_it_is_truncated(preview):
+    count = "one two three four five six seven"
+    content = f"context,question,answer\n{count},Who?,{count}\nelephants,Who?,one\n"
+    flags = ["--template=context: {context} question: {question}", "--target-column=answer"]
+    status, rows, err = preview("a.csv", content, *flags, "--input-length=10", "--target-length=3")
+    assert (status, "warning: 1 of" in err) == (0, True)
+    assert rows == [
+        {"inputs": "context: one two three question: Who?", "targets": "one two"},
+        {"inputs": "context: elephants question: Who?", "targets": "one"},
+    ]
+
+
+def test_a_models_template_and_length_apply_with_the_tokens_that_training_adds(preview, tmp_path):
+    model = tiny.text_model()
+    model.template, model.input_length = "{text} Why?", 7
+    model.save_to_preset(tmp_path / "model")
+    _, rows, _ = preview(
+        "a.csv", "text,label\none{ two three four five,a\n", "--model", str(tmp_path / "model")
+    )
+    assert rows == [{"inputs": "one{ two three Why?", "targets": "a"}]
 
 
 def test_the_limit_takes_the_first_examples(preview):

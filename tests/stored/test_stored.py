@@ -9,6 +9,9 @@ import pytest
 
 import t5keras
 from t5keras.cli.main import main
+from t5keras.experiments.plan import make_plan
+from t5keras.experiments.schema import Data, Experiment, Model
+from t5keras.presets.load import open_preset
 from tests.c4.crawl import prose
 from tests.stored.make import FINETUNE, INPUTS, TARGETS, answers
 
@@ -45,7 +48,15 @@ def test_a_litert_export_answers_as_it_did(expected):
 
 def test_a_run_resumes_to_the_model_of_an_unbroken_one(expected):
     assert main([*FINETUNE, "--steps", "6"]) == 0
-    assert_answers(t5keras.T5.from_preset("run"), expected["resumed"])
+    model = t5keras.T5.from_preset("run")
+    assert_answers(model, expected["resumed"])
+    assert model.truncation == open_preset("base").settings.truncation
+
+
+@pytest.mark.usefixtures("expected")
+def test_a_new_run_from_a_stored_model_truncates_the_longest_field():
+    experiment = Experiment(model=Model(preset="base"), data=Data(train="train.jsonl"))
+    assert make_plan(experiment).settings.truncation == "longest_field"
 
 
 def test_a_mesh_goes_on_with_its_moments(expected):

@@ -49,9 +49,10 @@ def test_the_longest_field_loses_its_end(template, fields, expected):
     assert in_a_graph(encoder(template, len(ids)), [fields]) == [ids]
 
 
-@pytest.fixture(scope="module")
-def both():
+@pytest.fixture(scope="module", params=[[], ["\n", "  ", "²"]], ids=["released", "with white space"])
+def both(request):
     python = encoder('Read:\n"{a}"{b} and {c}. So what?', 24)
+    python = TextEncoder(python.tokenizer.with_tokens(request.param), python.settings)
     spec = dict.fromkeys("abc", tf.TensorSpec([None], tf.string))
     graph = tf.function(lambda rows: TensorEncoder(python).encode(rows, "inputs"), [spec], autograph=False)
     return python, graph
