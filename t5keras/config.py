@@ -13,6 +13,7 @@ from t5keras.settings import check_names, whole_number
 ARCHITECTURES = ("encoder_decoder", "shared", "language_model", "prefix_lm")
 FEED_FORWARDS = ("relu", "gated_gelu")
 LORA_TARGETS = ("query", "key", "value", "output", "feed_forward")
+TOKEN_WEIGHTS = ("embedding/table", "output/kernel")  # They have a row for each token.
 # Far above any model. Without them, a damaged config.json could keep loading busy for ever.
 MAX_LAYERS, MAX_SIZE = 1024, 2**21
 
@@ -143,8 +144,9 @@ class T5Config:
         return plain.weight_shapes() == saved.weight_shapes()
 
     def _trains(self, name: str) -> bool:
-        """With LoRA only it trains, and with adapters only they and the norms."""
-        return not self._additions or is_added(name) or bool(self.adapter_size and name.endswith("/scale"))
+        """With LoRA only it trains, and with adapters only they and the norms. New tokens always do."""
+        is_norm = bool(self.adapter_size and name.endswith("/scale"))
+        return not self._additions or is_added(name) or is_norm or name.startswith("new_rows/")
 
     def _has_lora(self, name: str) -> bool:
         """Whether the projection of a name such as `self_attention/query` has LoRA."""

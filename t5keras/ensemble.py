@@ -32,6 +32,7 @@ class Ensemble(TracedAnswers, Fitting, TokenModel):
 
     def __init__(self, models: Sequence[T5], **kwargs: Any) -> None:
         _check(models)
+        models = list(models)
         with models[0].distribute_strategy.scope():
             super().__init__(**kwargs)
         num_tokens = min(model.config.vocab_size for model in models)
@@ -41,6 +42,7 @@ class Ensemble(TracedAnswers, Fitting, TokenModel):
             self.labels = None
         for model in models:
             model._ensembles.add(self)
+        self._members = lambda: tuple(models)  # Keras would take a list of them for layers.
         self.built = True
         self.compile()
         self._forget_traces()
@@ -57,6 +59,20 @@ class Ensemble(TracedAnswers, Fitting, TokenModel):
     def config(self) -> T5Config:
         """The shape of the largest model."""
         return self.backbone.config
+
+    def add_tokens(self, tokens: Sequence[str]) -> None:
+        """Adds tokens to each of the models."""
+        models = self._members()
+        if any(model.tokenizer != self.tokenizer for model in models):
+            raise InputError(
+                "A model's vocabulary has changed since it joined this ensemble. Make a new one."
+            )
+        for model in models:
+            model.add_tokens(tokens)
+        self.tokenizer = self._text_encoder().tokenizer.with_tokens(tokens)
+        self.backbone.config = self.config.replace(vocab_size=min(each.config.vocab_size for each in models))
+        self.train_function = self.test_function = self.predict_function = None
+        self._forget_traces()
 
     def get_config(self) -> NoReturn:
         raise InputError("An ensemble is not saved or copied. Do that with its models, and join them again.")

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
-from t5keras.config import T5Config
+from t5keras.config import TOKEN_WEIGHTS, T5Config
 from t5keras.data.reads_text import ReadsText
 from t5keras.errors import InputError
 from t5keras.forks import check_not_forked
@@ -19,9 +19,11 @@ from t5keras.mesh.cores import Cores, PlacedCores
 from t5keras.mesh.fitting import MeshModel
 from t5keras.mesh.generator import Generator
 from t5keras.mesh.layout import Layout
+from t5keras.mesh.scorer import Scorer
 from t5keras.mesh.shapes import as_arrays
 from t5keras.mesh.simd import ReplicaCores
 from t5keras.mesh.variables import ShardedVariable
+from t5keras.models import vocabulary
 from t5keras.presets.load import open_preset
 from t5keras.presets.save import save_preset
 from t5keras.settings import Settings, whole_number
@@ -148,6 +150,26 @@ class MeshT5(Answers, FixedPolicy, MeshModel):
         """Returns the weights under the names of `T5Config.weight_shapes`. Each has `numpy` and `assign`."""
         return dict(self._backbone.weights)
 
+    def add_tokens(self, tokens: Sequence[str]) -> None:
+        """As `T5.add_tokens`. The embedding passes through the host's memory."""
+        old = self._text_encoder().tokenizer
+        new, backbone = old.with_tokens(tokens), self._backbone
+        if new is old:
+            return
+        grows = new.vocab_size > self.config.vocab_size
+        config = self.config._sized_for(new.vocab_size) if grows else self.config
+        backbone.cores.layout.check(config)
+        with self._turn:
+            for name in (name for name in TOKEN_WEIGHTS if name in backbone.weights):
+                rows = vocabulary.resized(backbone.weights[name].numpy(), config.vocab_size, old)
+                rows[old.vocab_size : new.vocab_size] = vocabulary.starting_rows(rows, old, new)
+                backbone.set_weight(name, rows)
+            if grows:
+                backbone.config = config
+                self._trainer.follow_weights()
+                self._scorer = Scorer(backbone, self.micro_batches)
+            self.tokenizer, self._generator = new, Generator(backbone, new.vocab_size)
+
     def count_params(self) -> int:
         return self.config.num_parameters
 
@@ -189,12 +211,9 @@ class MeshT5(Answers, FixedPolicy, MeshModel):
     _trackable_children = _needs_whole_weights  # What `tf.train.Checkpoint` asks for.
 
     def _needs_a_plain_model(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise InputError(
-            "A mesh trains all the weights of a fixed shape. Add tokens with T5, and load its preset here; "
-            "adapters and LoRA are for T5 alone."
-        )
+        raise InputError("A mesh trains all the weights. Adapters and LoRA are for T5 alone.")
 
-    add_tokens = add_adapters = enable_lora = load_adapter = _needs_a_plain_model
+    add_adapters = enable_lora = load_adapter = _needs_a_plain_model
 
     def predict(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InputError("On a mesh, use generate for text, or call the model on a batch for its logits.")

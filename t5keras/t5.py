@@ -1,7 +1,7 @@
 """T5 as a Keras model that reads and writes text."""
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -13,7 +13,7 @@ from t5keras.io import storage
 from t5keras.layers.base import FixedPolicy, Tensor, blank_weights
 from t5keras.models import additions
 from t5keras.models.backbone import Backbone
-from t5keras.models.vocabulary import add_rows
+from t5keras.models.vocabulary import NEW_ROWS, write_rows
 from t5keras.presets import adapter_file, keras_config
 from t5keras.presets.load import open_preset
 from t5keras.presets.room import check_room
@@ -26,11 +26,6 @@ from t5keras.training.adapting import Adapting
 from t5keras.training.fitting import Fitting
 from t5keras.training.token_model import TokenModel
 from t5keras.workers import on_host
-
-_FROZEN_EMBEDDING = (
-    "Adapters and LoRA leave the embedding frozen, so new tokens could not be learned. Add the tokens to a "
-    "plain model, and fine-tune all of it."
-)
 
 
 @keras.saving.register_keras_serializable(package="t5keras")
@@ -116,7 +111,7 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
         `adapter.safetensors`. Of several workers, only the chief writes.
         """
         if self._is_chief:
-            config, weights = self.config._without_lora(), additions.Merged(self._named_weights())
+            config, weights = self.config._without_lora(), additions.Merged(self.backbone)
             write_adapter = self.save_adapter if self.config._additions else None
             save_preset(folder, config, weights, self.tokenizer, self.settings, write_adapter, **options)
 
@@ -157,9 +152,14 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
                     f"The LoRA in {preset} was trained on other weights than this model's. Has the preset "
                     "that it started from been replaced?"
                 )
-            saved.load_into(self._named_weights())
+            self._take_weights(saved)
         else:
-            open_preset(preset).load_into(self._named_weights())
+            weights, source = self._named_weights(), open_preset(preset)
+            source.load_into({name: weights[name] for name in weights if name not in NEW_ROWS.values()})
+            if self.backbone.new_rows:
+                write_rows(
+                    self.backbone, 0, {name: weights[name].numpy() for name in NEW_ROWS if name in weights}
+                )
 
     @property
     def config(self) -> T5Config:
@@ -183,25 +183,9 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
         return self.backbone(self._checked(inputs), training=training)
 
-    def add_tokens(self, tokens: Sequence[str]) -> None:
-        """Adds tokens, such as `{` and `}`, that would otherwise be `<unk>`. They need fine-tuning.
-
-        All other ids stay. If the embedding has to grow, the optimizer starts anew.
-        """
-        old = self._text_encoder().tokenizer
-        new = old.with_tokens(tokens)
-        if new.vocab_size > old.vocab_size:
-            if self.config._additions:
-                raise InputError(_FROZEN_EMBEDDING)
-            with self.distribute_strategy.scope():
-                if add_rows(self.backbone, old.vocab_size, new.vocab_size):
-                    self._restart_optimizer()
-        self.tokenizer = new
-        self._forget_traces()
-
-    def _weights_changed(self) -> None:
+    def _weights_changed(self, keep_state: bool = False) -> None:
         for model in (self, *self._ensembles):
-            model._restart_optimizer()
+            model._restart_optimizer(keep_state)
             model._forget_traces()
 
     def summary(self, *args: Any, **kwargs: Any) -> None:

@@ -62,7 +62,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--learning-rate", type=float, metavar="X", help="Adafactor's (default: 0.001)")
     add("--input-length", type=int, metavar="N", help="cut inputs to N tokens (default: the model's, or 512)")
     add("--target-length", type=int, metavar="N", help="the same for targets")
-    add("--add-tokens", action="store_true", help="add the characters that the vocabulary lacks, such as { }")
+    add(
+        "--add-tokens",
+        action=argparse.BooleanOptionalAction,
+        help="add what the vocabulary would drop or rewrite, such as { or a tab (default: for --train)",
+    )
     add(
         "--dtype",
         choices=typing.get_args(schema.DType),
@@ -77,6 +81,7 @@ def run(args: argparse.Namespace) -> None:
     from t5keras.experiments.parsing import parse
     from t5keras.experiments.plan import make_plan
     from t5keras.experiments.yaml_files import with_overrides
+    from t5keras.text.missing_tokens import describe
 
     values: dict[str, Any] = {
         part: {name: getattr(args, name) for name in names} for part, names in _FLAGS.items()
@@ -90,8 +95,10 @@ def run(args: argparse.Namespace) -> None:
         check_machine(experiment)  # Before the plan, which fetches the vocabulary.
         columns: list[str] = []
         plan = make_plan(experiment, columns.append)
-        check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
+        resumes = check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
         _introduce(plan, columns)
+        if plan.new_tokens and not resumes:
+            print(describe(plan.new_tokens, "--no-add-tokens"), file=sys.stderr)
 
         from t5keras.experiments.train import train  # Only now, so that bad input fails without the wait.
 
@@ -128,9 +135,6 @@ def _introduce(plan: "Plan", columns: list[str]) -> None:
             f"The targets are {len(labels):,} labels, which `predict --labels` chooses among.",
             file=sys.stderr,
         )
-    if plan.new_tokens:
-        shown = " ".join(map(repr, plan.new_tokens[:20])) + (" ..." if len(plan.new_tokens) > 20 else "")
-        print(f"Adding to the vocabulary ({len(plan.new_tokens):,}): {shown}", file=sys.stderr)
 
 
 def _report(outcome: "Outcome") -> None:

@@ -76,6 +76,7 @@ def run(args: argparse.Namespace) -> None:
     from t5keras.experiments.model_folder import check_model_folder
     from t5keras.experiments.plan import make_plan
     from t5keras.experiments.yaml_files import load_experiment
+    from t5keras.text.missing_tokens import describe
 
     experiment = load_experiment(args.config, args.set)
     imports = allowed_imports(args.config, experiment.imports, args.imports, args.allow_imports)
@@ -85,7 +86,9 @@ def run(args: argparse.Namespace) -> None:
         plan = make_plan(dataclasses.replace(experiment, imports=imports), report_columns)
     except InputError as error:
         raise InputError(with_keys(str(error))) from None
-    check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
+    resumes = check_model_folder(os.path.expanduser(args.model_dir), plan, args.overwrite)
+    if plan.new_tokens and not resumes:
+        print(describe(plan.new_tokens, "--set model.add_tokens=false"), file=sys.stderr)
 
     print(
         f"The model has {plan.config.num_parameters:,} parameters. The first step takes a while to trace.",

@@ -43,11 +43,19 @@ class Batcher:
         config: The model's shape, which decides the features.
         text_encoder: Returns the model's way with text; called only if there is text.
         few_shapes: Pad to a few shapes for XLA, instead of packing.
+        counts_changed: Count the targets of a data set that the vocabulary does not keep.
     """
 
-    def __init__(self, config: T5Config, text_encoder: Callable[[], TextEncoder], few_shapes: bool = False):
+    def __init__(
+        self,
+        config: T5Config,
+        text_encoder: Callable[[], TextEncoder],
+        few_shapes: bool = False,
+        counts_changed: bool = False,
+    ):
         self._config, self._text_encoder, self._few_shapes = config, text_encoder, few_shapes
         self._tensor_encoder: TensorEncoder | None = None
+        self._counts_changed = counts_changed
 
     def read(self, x: Any, y: Any = None, sample_weight: Any = None) -> "InMemory | tf.data.Dataset":
         """Checks and tokenizes what is in memory; a data set passes through."""
@@ -187,7 +195,9 @@ class Batcher:
                 f"The data set's weights have the shape {spec[2].shape}. Give one for each example, or "
                 "give seqio's features to weigh each token."
             )
-        encoder = self._tensor_encoder = self._tensor_encoder or TensorEncoder(self._text_encoder())
+        encoder = self._tensor_encoder = self._tensor_encoder or TensorEncoder(
+            self._text_encoder(), self._counts_changed
+        )
 
         def encode(inputs: Any, targets: tf.Tensor, weights: Any = None) -> Features:
             pairs = encoder.encode(inputs, "inputs"), encoder.encode(targets, "targets")

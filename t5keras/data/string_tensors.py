@@ -10,16 +10,19 @@ import tensorflow as tf
 from t5keras.data.strings import TextEncoder
 from t5keras.errors import InputError
 from t5keras.text import cuts
+from t5keras.text.missing_tokens import ChangedTargets
 
 
 class TensorEncoder:
     """Does in a graph what a `TextEncoder` does in Python.
 
-    Only a batch with a cut or an `<unk>` calls back into Python, to note it for the user.
+    Only a batch with a cut or an `<unk>` calls back into Python, to note it for the user. With
+    `counts_changed`, so does one with a target that does not decode to itself.
     """
 
-    def __init__(self, encoder: TextEncoder) -> None:
+    def __init__(self, encoder: TextEncoder, counts_changed: bool = False) -> None:
         self._encoder = encoder
+        self._changed = ChangedTargets(encoder.tokenizer) if counts_changed else None
         self._limits = {"inputs": encoder.settings.input_length, "targets": encoder.settings.target_length}
         # Digests, so that an example counts once however many epochs it comes round in.
         self._cut: dict[str, set[bytes]] = {kind: set() for kind in self._limits}
@@ -29,7 +32,7 @@ class TensorEncoder:
         """Turns a batch of `inputs` or `targets`, as strings or as ids, into ids padded with 0."""
         is_text = isinstance(batch, Mapping) or batch.dtype == tf.string
         if is_text:
-            ids = self._tokenize(self._render(batch) if kind == "inputs" else batch)
+            ids = self._tokenize(self.render(batch) if kind == "inputs" else batch, kind)
         else:
             ids = batch.to_tensor() if isinstance(batch, tf.RaggedTensor) else batch
             ids = tf.maximum(tf.cast(ids, tf.int32), 0)
@@ -48,12 +51,14 @@ class TensorEncoder:
 
     def report(self) -> None:
         """Tells the user of the cuts so far, if there are new ones."""
+        if self._changed:
+            self._changed.report()
         for kind, digests in self._cut.items():
             if len(digests) > self._reported[kind]:
                 self._reported[kind] = len(digests)
                 cuts.report(kind, self._limits[kind], len(digests))
 
-    def _render(self, batch: Any) -> tf.Tensor:
+    def render(self, batch: Any) -> tf.Tensor:
         template = self._encoder.template
         if template is not None:
             return template.render_tf(batch)
@@ -64,7 +69,7 @@ class TensorEncoder:
             )
         return batch
 
-    def _tokenize(self, texts: tf.Tensor) -> tf.Tensor:
+    def _tokenize(self, texts: tf.Tensor, kind: str) -> tf.Tensor:
         tokenizer = self._encoder.tokenizer
         texts = tf.reshape(texts, [-1])
         ids = tokenizer.encode_tf(texts).to_tensor()
@@ -72,9 +77,11 @@ class TensorEncoder:
         def note(rows: np.ndarray) -> None:
             tokenizer._report_unknown([row.decode(errors="replace") for row in rows])
 
-        with tf.control_dependencies(
-            [_call_back(note, texts, tf.reduce_any(ids == tokenizer.unk_id, axis=1))]
-        ):
+        if self._changed and kind == "targets":
+            noted = _call_back(self._changed.note, texts, tokenizer.decode_tf(ids) != texts)
+        else:
+            noted = _call_back(note, texts, tf.reduce_any(ids == tokenizer.unk_id, axis=1))
+        with tf.control_dependencies([noted]):
             return tf.identity(ids)
 
 

@@ -96,7 +96,15 @@ class TextEncoder:
             inputs = inputs.to_dict()
         return ([inputs], True) if _is_one_example(inputs) else (as_list(inputs, "inputs"), False)
 
-    def inputs(self, examples: Sequence[Text]) -> list[list[int]]:
+    def texts(self, inputs: Sequence[Text], targets: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Returns checked pairs as the tokenizer gets them."""
+        _check_lengths(inputs, targets)
+        rendered = self._render(inputs)
+        for index, text in enumerate(targets):
+            _check_string(text, "targets", index)
+        return rendered, list(map(str, targets))
+
+    def _render(self, examples: Sequence[Text]) -> list[str]:
         template, texts = self.template, []
         for index, example in enumerate(examples):
             if isinstance(example, Mapping) and template is None:
@@ -107,7 +115,10 @@ class TextEncoder:
             if not isinstance(example, Mapping):
                 _check_string(example, "inputs", index)
             texts.append(str(example) if template is None else template.render(example))
-        rows, limit = self.tokenizer.encode_batch(texts), self.settings.input_length
+        return texts
+
+    def inputs(self, examples: Sequence[Text]) -> list[list[int]]:
+        rows, limit = self.tokenizer.encode_batch(self._render(examples)), self.settings.input_length
         kept = cuts.cut(rows, limit, "inputs")
         too_long = [index for index, ids in enumerate(rows) if len(ids) > limit]
         if too_long and (truncation := self.field_truncation()):
@@ -138,9 +149,13 @@ class TextEncoder:
 
     def pairs(self, inputs: Any, targets: Any) -> tuple[list[list[int]], list[list[int]]]:
         inputs, targets = as_list(inputs, "inputs"), as_list(targets, "targets")
-        if len(inputs) != len(targets):
-            raise InputError(f"There are {len(inputs):,} inputs but {len(targets):,} targets.")
+        _check_lengths(inputs, targets)
         return self.inputs(inputs), self.targets(targets)
+
+
+def _check_lengths(inputs: Sequence[Any], targets: Sequence[Any]) -> None:
+    if len(inputs) != len(targets):
+        raise InputError(f"There are {len(inputs):,} inputs but {len(targets):,} targets.")
 
 
 def _check_string(value: Any, name: str, index: int) -> None:

@@ -112,6 +112,8 @@ def evaluate_texts(
         answers = target if isinstance(target, list | tuple) and target else [target]
         if not all(isinstance(answer, str) for answer in answers):
             raise InputError(f"targets[{index}] is {target!r:.60}, not a string. Write labels as text.")
+    meant = model._text_encoder().tokenizer.without_eos
+    targets = [meant(target) if isinstance(target, str) else list(map(meant, target)) for target in targets]
     predictions, template = model.generate(inputs, **decoding), model._text_encoder().template
     given = inputs if template is None else map(template.render, inputs)
     return Result(

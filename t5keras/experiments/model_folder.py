@@ -151,6 +151,10 @@ def _other_experiment(folder: str, plan: Plan) -> str | None:
         free.add("data.encoding")  # Such a run guessed it.
         if old.get("evaluation.split") is None:  # It guessed this too.
             free.add("evaluation.split")
+        if "model.add_tokens" not in new and old.get("model.add_tokens") is False:  # Its default.
+            free.add("model.add_tokens")
+    for values in (old, new):  # Only a file has tokens to find.
+        values.setdefault("model.add_tokens", bool(plan.train))
     for key in {**old, **new}:
         if old.get(key) != new.get(key) and key not in free:
             return f"holds another experiment: its {key} is {old.get(key)!r}, not {new.get(key)!r}"
@@ -167,7 +171,9 @@ def _other_inputs(folder: str, plan: Plan, inputs: RunInputs) -> str | None:
     if change := inputs.change_since(checkpoint_files.read_marker(folder, step)["inputs"]):
         return change
     tokenizer = open_preset(checkpoint_folders.path_of(folder, step)).tokenizer
-    return None if tokenizer == plan.tokenizer.with_tokens(plan.new_tokens) else "has another vocabulary"
+    # The same keys and examples give the same new tokens, but for a run of format 1, which keeps its own.
+    is_grown = tokenizer is not None and tokenizer == plan.tokenizer.with_tokens(tokenizer.added_tokens)
+    return None if is_grown else "has another vocabulary"
 
 
 def _best_names(folder: str, plan: Plan, inputs: RunInputs) -> list[str]:

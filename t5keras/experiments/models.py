@@ -18,7 +18,6 @@ def make_model(plan: Plan, strategy: tf.distribute.Strategy | None) -> Any:
     check_rows(plan.experiment, plan.batch_size, strategy.num_replicas_in_sync if strategy else 1)
     with (strategy or tf.distribute.get_strategy()).scope():
         model = _start(T5, plan)
-        model.add_tokens(plan.new_tokens)
         model.micro_batches = plan.experiment.runtime.micro_batches
         return _compiled(plan, model, jit_compile=plan.experiment.runtime.xla)
 
@@ -35,8 +34,12 @@ def _start(cls: Any, plan: Plan, **options: Any) -> Any:
     experiment = plan.experiment
     if plan.loads_weights:
         preset, shape = str(experiment.model.preset), experiment.model.shape
-        return cls.from_preset(preset, dtype=experiment.dtype, **options, **shape)
-    return cls(plan.config, plan.tokenizer, dtype=experiment.dtype, **options)
+        model = cls.from_preset(preset, dtype=experiment.dtype, **options, **shape)
+    else:
+        model = cls(plan.config, plan.tokenizer, dtype=experiment.dtype, **options)
+    model.tokenizer = plan.tokenizer  # The same tokens, but a resumed run may read `</s>` in its own way.
+    model.add_tokens(plan.new_tokens)
+    return model
 
 
 def _compiled(plan: Plan, model: Any, **options: Any) -> Any:

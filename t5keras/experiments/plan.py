@@ -16,6 +16,7 @@ from t5keras.presets.load import open_preset
 from t5keras.released import RELEASES
 from t5keras.settings import Settings
 from t5keras.text.labels import labels_after
+from t5keras.text.missing_tokens import missing_tokens
 from t5keras.text.template import Template
 from t5keras.text.tokenizer import Tokenizer
 from t5keras.text.tokenizer_files import MODEL_FILE
@@ -51,6 +52,30 @@ class Plan:
     def batch_size(self) -> int:
         """The examples in a step or, with `tokens_per_batch`, its packed rows."""
         return batch_size(self.experiment.data, self.lengths)
+
+    def ending_with(self, grown: Tokenizer) -> "Plan":
+        """Returns the plan that trains with `grown`, which is its tokenizer with any tokens added."""
+        had, data = self.tokenizer.added_tokens, self.experiment.data
+        decoding: dict[str, Any] = {}
+        if self.train:
+            targets = [
+                text for split in (self.train, self.validation) if split for text in split.first_targets
+            ]
+            # Twice the longest target leaves room for new inputs, and still ends an output that runs on.
+            longest = max(map(len, grown.encode_batch(targets)))
+            decoding["max_length"] = min(max(2 * longest, _SHORTEST_LIMIT), self.settings.target_length)
+        elif data.task and data.target_length:
+            decoding["max_length"] = data.target_length
+        decoding |= self.experiment.model.decoding
+        tokenizer = self.tokenizer
+        if grown.typed_eos != tokenizer.typed_eos:
+            tokenizer = Tokenizer(tokenizer.model, **tokenizer.options | {"typed_eos": grown.typed_eos})
+        return dataclasses.replace(
+            self,
+            tokenizer=tokenizer,
+            new_tokens=list(grown.added_tokens[len(had) :]),
+            settings=dataclasses.replace(self.settings, decoding=self.settings.decoding.replace(**decoding)),
+        )
 
     def schedule(self, num_examples: int | None) -> tuple[int, int | None]:
         """Returns the steps of the run, and those of an epoch if the examples can be counted in steps."""
@@ -114,30 +139,19 @@ def make_plan(experiment: Experiment, report: Callable[[str], None] | None = Non
         settings = dataclasses.replace(
             settings, input_length=lengths["input_length"], target_length=lengths["target_length"]
         )
-    new_tokens = [] if isinstance(model.add_tokens, bool) else model.add_tokens
+    grown = tokenizer.with_tokens(model.add_tokens if isinstance(model.add_tokens, list) else [])
     train = validation = None
-    decoding: dict[str, Any] = {}
     if data.train:
         template = Template(settings.template) if settings.template else None
         train, validation = read_splits(data, template, experiment.trainer.seed, report)
         splits = [train, validation] if validation else [train]
-        targets = [text for split in splits for text in split.first_targets]
-        if model.add_tokens is True:
+        if model.add_tokens is not False:
             inputs = [text for split in splits for text in split.texts(template)]
-            new_tokens = tokenizer.unknown_characters(inputs + targets)
-            if "\n" not in tokenizer.added_tokens and any("\n" in target for target in targets):
-                new_tokens.append("\n")
-        # Twice the longest target leaves room for new inputs, and still ends an output that runs on.
-        longest = max(map(len, tokenizer.with_tokens(new_tokens).encode_batch(targets)))
-        decoding["max_length"] = min(max(2 * longest, _SHORTEST_LIMIT), settings.target_length)
-    elif data.task and data.target_length:
-        decoding["max_length"] = data.target_length
-    settings = dataclasses.replace(
-        settings,
-        decoding=saved.decoding.replace(**{**decoding, **model.decoding}),
-        labels=labels_after(train.first_targets, saved.labels) if train else None,
-    )
-    return Plan(experiment, config, tokenizer, new_tokens, settings, lengths, train, validation)
+            targets = [text for split in splits for text in split.first_targets]
+            grown = grown.with_tokens(missing_tokens(grown, inputs, targets))
+    labels = labels_after(train.first_targets, saved.labels) if train else None
+    settings = dataclasses.replace(settings, labels=labels)
+    return Plan(experiment, config, tokenizer, [], settings, lengths, train, validation).ending_with(grown)
 
 
 def _vocabulary(path: str) -> Tokenizer:
@@ -174,7 +188,6 @@ def _check_method(experiment: Experiment, config: T5Config) -> None:
     """The preset may bring adapters of its own, so this waits for the config."""
     others = {
         "runtime.mesh": experiment.runtime.mesh is not None,
-        "model.add_tokens": experiment.model.add_tokens,
         "trainer.gradual_unfreezing": experiment.trainer.gradual_unfreezing,
     }
     for key in filter(others.get, others) if config._additions else ():

@@ -32,7 +32,7 @@ class Model:
     preset: str | None = None
     load_weights: bool = True
     vocabulary: str | None = None
-    add_tokens: bool | list[str] = False
+    add_tokens: bool | list[str] | None = None  # By default, what `data.train` needs.
     decoding: dict[str, Any] = field(default_factory=dict)
     shape: dict[str, Any] = field(default_factory=dict)
 
@@ -225,7 +225,6 @@ class Experiment:
             f"trainer.optimizer: {self.trainer.optimizer}. Use adafactor": self.trainer.optimizer
             != "adafactor",
             "trainer.dtype: mixed_float16. Use mixed_bfloat16 or float32": self.dtype == "mixed_float16",
-            "model.add_tokens. Add them to a preset first, with T5.add_tokens": bool(self.model.add_tokens),
             "trainer.gradual_unfreezing. Train all weights": bool(self.trainer.gradual_unfreezing),
             "runtime.xla. On a TPU its step is compiled anyway": self.runtime.xla,
         }

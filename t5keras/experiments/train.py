@@ -62,7 +62,9 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
             inputs = run_inputs.of_run(plan, folder, files, names)
             resumes = model_folder.check_model_folder(folder, plan, overwrite, inputs)
         if workers.of_chief(resumes):
-            plan = _truncating_as_before(plan, folder)
+            plan, new_tokens = _reading_text_as_before(plan, folder), plan.new_tokens
+            if plan.new_tokens != new_tokens:  # Tasks are bound to the vocabulary.
+                feed, tasks = feeds.open_data(plan, shard)
         model = make_model(plan, strategy)
         model.labels = feed.labels
         stream = feeds.open_stream(plan, feed, model, shard)
@@ -102,10 +104,11 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
     return Outcome(history.records, workers.of_chief(step), steps_per_epoch, max(signals, default=0))
 
 
-def _truncating_as_before(plan: Plan, folder: str) -> Plan:
-    """A run of format 1 truncated a filled template at its end, and has to go on so."""
-    truncation = open_preset(str(checkpoint_folders.latest(folder))).settings.truncation
-    return dataclasses.replace(plan, settings=dataclasses.replace(plan.settings, truncation=truncation))
+def _reading_text_as_before(plan: Plan, folder: str) -> Plan:
+    """A run of format 1 added other tokens and truncated a filled template at its end. It goes on so."""
+    saved = open_preset(str(checkpoint_folders.latest(folder)))
+    settings = dataclasses.replace(plan.settings, truncation=saved.settings.truncation)
+    return dataclasses.replace(plan, settings=settings).ending_with(saved.tokenizer or plan.tokenizer)
 
 
 def _save_model(model: Any, folder: str, validation: Validation) -> int | None:

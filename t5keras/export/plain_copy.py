@@ -27,7 +27,7 @@ def plain_copy(backbone: Backbone, dtype: str, kind: type[Backbone] = Backbone) 
     # A new thread is outside the strategy's scope, even if the caller is inside.
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
         copy = thread.submit(build).result()
-    weights = Merged(backbone.named_weights())
+    weights = Merged(backbone)
     for name, weight in copy.named_weights().items():
         weight.assign(ops.cast(ops.convert_to_tensor(weights[name]), weight.dtype))
     return copy

@@ -4,12 +4,14 @@ import concurrent.futures
 import threading
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from t5keras.inference.generator import Generator
 from t5keras.inference.scorer import Scorer
 from t5keras.models.backbone import Backbone
 from t5keras.models.ensemble import EnsembleBackbone
+from t5keras.models.vocabulary import read_rows
 from t5keras.workers import on_host
 
 
@@ -42,9 +44,10 @@ class HostCopy:
                 self._generator = Generator(self._copy, self._copy.config, self._num_tokens)
                 self._scorer = Scorer(self._copy)
             for source, copy in zip(_members(self._model), _members(self._copy), strict=True):
-                weights = source.named_weights()
+                weights: dict[str, Any] = source.named_weights()
+                weights |= read_rows(source) if source.new_rows else {}
                 for name, weight in copy.named_weights().items():
-                    weight.assign(weights[name].numpy())
+                    weight.assign(np.asarray(weights[name]))
             return function()
 
     def _build(self) -> Any:

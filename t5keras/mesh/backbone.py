@@ -55,6 +55,13 @@ class ShardedBackbone:
         for weight in self.weights.values():
             initialize(weight, self.config, seed)
 
+    def set_weight(self, name: str, value: np.ndarray) -> None:
+        """A value of another shape gets a new variable, which programs that were built before do not see."""
+        if value.shape != self.weights[name].shape:
+            dims = weight_dimensions(self.cores.layout, name, value.shape)
+            self.weights[name] = ShardedVariable(self.cores, name, dims, Unwritten())
+        self.weights[name].assign(value)
+
     def weights_on(self, mesh: Any) -> dict[str, Tensor]:
         return {name: weight.on(mesh) for name, weight in self.weights.items()}
 

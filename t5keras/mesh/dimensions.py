@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from t5keras.config import TOKEN_WEIGHTS
 from t5keras.mesh.layout import Layout
 from t5keras.mesh.shim import mtf
 
@@ -30,7 +31,7 @@ def mesh_shape_and_rules(layout: Layout) -> tuple[Any, Any]:
 
 def weight_dimensions(layout: Layout, name: str, shape: Sequence[int]) -> list[Any]:
     """Names the axes of a weight of `T5Config.weight_shapes`."""
-    if name in ("embedding/table", "output/kernel"):
+    if name in TOKEN_WEIGHTS:
         split, whole = "vocab", "d_model"
     elif "/position_bias/" in name:
         split, whole = "heads", "buckets"

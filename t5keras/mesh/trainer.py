@@ -19,6 +19,7 @@ from t5keras.mesh.program import Program
 from t5keras.mesh.shapes import Arrays, Shapes
 from t5keras.mesh.shim import Tensor, mtf
 from t5keras.training.adafactor import Adafactor
+from t5keras.training.optimizer_state import carry_over
 
 
 class Trainer:
@@ -45,6 +46,12 @@ class Trainer:
                 self._sharded, self._programs = None, {}
         self.optimizer: Adafactor = optimizer
         self.objective = objective
+
+    def follow_weights(self) -> None:
+        """Call it when a weight has gained rows. The moments stay."""
+        old, self._sharded, self._programs = self._sharded, None, {}
+        if old is not None:
+            carry_over(old.variables.values(), self.sharded_optimizer.variables.values())
 
     @property
     def sharded_optimizer(self) -> ShardedAdafactor:

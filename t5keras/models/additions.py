@@ -11,6 +11,7 @@ from t5keras.errors import InputError
 from t5keras.layers import Projection
 from t5keras.layers.base import ConfiguredLayer
 from t5keras.models.backbone import Backbone
+from t5keras.models.vocabulary import NEW_ROWS, read_rows
 
 
 def extend(backbone: Backbone, **changes: Any) -> None:
@@ -48,7 +49,7 @@ def merge_lora(backbone: Backbone) -> None:
     if not backbone.config.lora_rank:
         raise InputError("This model has no LoRA to merge.")
     weights = backbone.named_weights()
-    for name, kernel in Merged(weights).items():
+    for name, kernel in Merged(backbone).items():
         if name.endswith("/kernel") and name.replace("/kernel", "/lora_a") in weights:
             weights[name].assign(kernel)
     for layer in backbone._flatten_layers():
@@ -59,12 +60,14 @@ def merge_lora(backbone: Backbone) -> None:
 
 
 class Merged(Mapping[str, Any]):
-    """Weights by name, with LoRA summed into each kernel as it is asked for. The model stays as it is."""
+    """Weights by name, with LoRA and new rows merged in as each is asked for. The model stays as it is."""
 
-    def __init__(self, weights: Mapping[str, keras.Variable]) -> None:
-        self._weights = weights
+    def __init__(self, backbone: Backbone) -> None:
+        self._backbone, self._weights = backbone, backbone.named_weights()
 
     def __getitem__(self, name: str) -> Any:
+        if name in NEW_ROWS and self._backbone.new_rows:
+            return read_rows(self._backbone)[name]
         layer, weight = name.removesuffix("/kernel"), self._weights[name]
         if f"{layer}/lora_a" not in self._weights:
             return weight
@@ -72,7 +75,7 @@ class Merged(Mapping[str, Any]):
         return np.asarray(weight, "float32") + b @ a
 
     def __iter__(self) -> Iterator[str]:
-        return (name for name in self._weights if "/lora_" not in name)
+        return (name for name in self._weights if "/lora_" not in name and name not in NEW_ROWS.values())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

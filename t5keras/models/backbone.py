@@ -48,6 +48,7 @@ class Backbone(ConfiguredLayer):
         self.decoder = Stack(
             config, config.num_decoder_layers, config.has_encoder, name="decoder", dtype=policy
         )
+        self.new_rows: Any = None  # A `NewRows`, while there are new tokens and the embedding is frozen.
         self.head = None
         if not config.tie_embeddings:
             stddev = config.d_model**-0.5
@@ -57,9 +58,8 @@ class Backbone(ConfiguredLayer):
 
     @property
     def layers(self) -> list[keras.Layer]:
-        return [
-            layer for layer in (self.embedding, self.encoder, self.decoder, self.head) if layer is not None
-        ]
+        layers = (self.embedding, self.encoder, self.decoder, self.head, self.new_rows)
+        return [layer for layer in layers if layer is not None]
 
     def build(self, _: Any = None) -> None:
         for layer in self.layers:
@@ -184,10 +184,12 @@ class Backbone(ConfiguredLayer):
         return self.decoder(self._embed(tokens), visible, bidirectional=self._sees_prefix, **kwargs)
 
     def _embed(self, tokens: Tensor) -> Tensor:
-        return self.embedding(tokens)
+        x = self.embedding(tokens)
+        return x if self.new_rows is None else self.new_rows.embed(tokens, x)
 
     def _logits(self, y: Tensor) -> Tensor:
-        return ops.cast(self.embedding.attend(y) if self.head is None else self.head(y), "float32")
+        logits = self.embedding.attend(y) if self.head is None else self.head(y)
+        return ops.cast(logits if self.new_rows is None else self.new_rows.attend(y, logits), "float32")
 
 
 def _cross(memory: Memory) -> dict[str, Any]:

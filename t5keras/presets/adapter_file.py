@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from t5keras.config import T5Config
+from t5keras.config import TOKEN_WEIGHTS, T5Config
 from t5keras.errors import DataWarning, InputError, first_line
 from t5keras.hub import Folder
 from t5keras.io import storage
 from t5keras.io.json_files import check_version
 from t5keras.presets import shards, tensor_file
 from t5keras.presets.load import Preset, check_variables
-from t5keras.settings import Settings
+from t5keras.settings import Settings, whole_number
 from t5keras.text.tokenizer import Tokenizer
 
 ADAPTER_FILE = "adapter.safetensors"
@@ -24,6 +24,7 @@ FORMAT_VERSION = 2
 
 _KEY = "t5keras"
 _SAMPLE = "base_sample"  # A few frozen numbers, by which the base model is recognised.
+_ROWS = "added_tokens/"  # Before the name of a weight: its rows for all added tokens. Format 1 has none.
 
 
 class AdapterFile(NamedTuple):
@@ -32,14 +33,23 @@ class AdapterFile(NamedTuple):
     settings: Settings
     added_tokens: list[str]
     entries: dict[str, tensor_file.Entry]
+    typed_eos: bool
+    first_added_id: int | None  # If the file has rows.
 
-    def check_fits(self, config: T5Config, tokenizer: Tokenizer | None) -> None:
-        """Raises an error unless a model of `config` has, or can be given, just these weights."""
-        if tokenizer is not None and list(tokenizer.added_tokens) != self.added_tokens:
-            raise InputError(
-                f"{self.path} was trained with the added tokens {self.added_tokens}, and this model has "
-                f"{list(tokenizer.added_tokens)}. Load it into the preset that it started from."
-            )
+    def check_fits(self, config: T5Config, tokenizer: Tokenizer | None, replaceable: int = 0) -> None:
+        """Raises an error unless a model of `config` has, or can be given, just these weights and tokens.
+
+        The tokenizer's last `replaceable` tokens may give way to the file's.
+        """
+        if tokenizer is not None and (has := list(tokenizer.added_tokens)) != self.added_tokens:
+            kept, first = has[: len(has) - replaceable], tokenizer.vocab_size - len(has)
+            brings_rows = self.first_added_id == first and self.added_tokens[: len(kept)] == kept
+            if not brings_rows and kept != self.added_tokens:
+                raise InputError(
+                    f"{self.path} was trained with the added tokens {self.added_tokens!r:.200}, and this "
+                    f"model has {has!r:.200}. Load it into the preset that it started from."
+                )
+            config = config.replace(vocab_size=self.config.vocab_size)
         added = self.config._additions
         same = all(config._additions.get(key, value) == value for key, value in added.items())
         if not same or config.replace(**added).weight_shapes() != self.config.weight_shapes():
@@ -56,30 +66,44 @@ class AdapterFile(NamedTuple):
         return np.allclose(self.entries[_SAMPLE].read(), _sample(self.config, variables), close, 1e-9)
 
     def load_into(self, variables: Mapping[str, Any]) -> None:
-        for name in filter(self.config._trains, variables):
+        for name in filter(self.config._trains, self.config.weight_shapes()):
             variables[name].assign(self.entries[name].read())
+
+    def rows(self) -> dict[str, np.ndarray]:
+        """Returns the added tokens' rows of the embedding and of any output matrix."""
+        names = (name for name in self.entries if name.startswith(_ROWS))
+        return {name.removeprefix(_ROWS): self.entries[name].read() for name in names}
 
 
 def write(
     path: storage.Path,
     config: T5Config,
     variables: Mapping[str, Any],
+    merged: Mapping[str, Any],
     tokenizer: Tokenizer | None,
     settings: Settings,
 ) -> None:
+    """The rows of added tokens are read from `merged`, the weights as a preset would hold them."""
     if not config._additions:
         raise InputError("This model has neither adapters nor LoRA. Save it whole, with save_to_preset.")
     if any(variable.trainable and not config._trains(name) for name, variable in variables.items()):
         message = "The base model's weights are trainable, and an adapter file leaves out what they learn."
         warnings.warn(message, DataWarning, stacklevel=3)
-    tensors = {name: variables[name] for name in variables if config._trains(name)}
+    tensors: dict[str, Any] = {
+        name: variables[name] for name in filter(config._trains, config.weight_shapes())
+    }
     tensors[_SAMPLE] = _sample(config, variables)
     about = {
         "format_version": FORMAT_VERSION,
         "config": dataclasses.asdict(config),
         "settings": settings.to_dict(),
         "added_tokens": list(tokenizer.added_tokens if tokenizer else ()),
+        "typed_eos": tokenizer.typed_eos if tokenizer else True,
     }
+    if tokenizer is not None and tokenizer.added_tokens:
+        about["first_added_id"] = first = tokenizer.vocab_size - len(tokenizer.added_tokens)
+        for name in (name for name in TOKEN_WEIGHTS if name in variables):
+            tensors[_ROWS + name] = np.asarray(merged[name])[first : tokenizer.vocab_size]
     path = os.path.expanduser(path)
     if storage.is_folder(path):
         path = os.path.join(path, ADAPTER_FILE)
@@ -111,12 +135,16 @@ def read(path: storage.Path) -> AdapterFile:
         added_tokens = list(about["added_tokens"])
         shapes = config.weight_shapes()
         trained = {name: shape for name, shape in shapes.items() if config._trains(name)}
+        if (first := about.get("first_added_id")) is not None:
+            whole_number("first_added_id", first, most=config.vocab_size - len(added_tokens))
+            rows = (len(added_tokens), config.d_model)
+            trained |= {_ROWS + name: rows for name in TOKEN_WEIGHTS if name in shapes}
         check_variables(entries, {**trained, _SAMPLE: shapes[_sampled_kernel(config)][1:]})
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({first_line(error)}). Copy or save it again.") from None
     for entry in entries.values():
         entry.check()
-    return AdapterFile(path, config, settings, added_tokens, entries)
+    return AdapterFile(path, config, settings, added_tokens, entries, about.get("typed_eos") is True, first)
 
 
 def is_adapter(path: str) -> bool:

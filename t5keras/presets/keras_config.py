@@ -9,7 +9,7 @@ from t5keras.config import T5Config
 from t5keras.errors import InputError, first_line
 from t5keras.io import storage
 from t5keras.io.json_files import check_version
-from t5keras.settings import Settings
+from t5keras.settings import Settings, whole_number
 from t5keras.text.tokenizer import Tokenizer, stored_tokenizer
 
 FORMAT_VERSION = 2
@@ -25,6 +25,7 @@ def to_config(model: Any) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "config": dataclasses.asdict(model.config),
         "tokenizer": tokenizer,
+        "vocabulary": model._vocabulary_state(),
         "settings": model.settings.to_dict(),
         "name": model.name,
         "trainable": model.trainable,
@@ -44,6 +45,9 @@ def from_config(cls: Any, config: dict[str, Any]) -> Any:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise InputError(f"This model's config is damaged ({cause}). Copy or save its file again.") from None
     model = cls(shape, tokenizer, settings, **options)
+    if tokenizer is not None and "vocabulary" in config:
+        new = whole_number("new", config["vocabulary"]["new"], 0, len(tokenizer.added_tokens))
+        model._set_vocabulary(tokenizer, new, bool(config["vocabulary"]["apart"]))
     for name, weight in model._named_weights().items():
         weight.trainable = name not in frozen
     return model

@@ -1,15 +1,16 @@
 """Finds what a vocabulary has to gain for a user's training data to survive it."""
 
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 
-from t5keras.errors import InputError
+from t5keras.errors import DataWarning, InputError
 from t5keras.text.pieces import STAND_INS
 from t5keras.text.tokenizer import Tokenizer
 
 _LONGEST_RUN = 32  # More spaces than this take several tokens.
 _LONGEST_SEQUENCE = 4  # That normalization rewrites as a whole, such as a letter with three accents.
-_MOST_SHOWN = 20
+_MOST_SHOWN, _MOST_SAMPLES = 20, 1000
 # What SentencePiece drops: spaces at either end, and all but the last of those between two words.
 _EXTRA_SPACES = re.compile(r"\A +| +\Z| +(?= )")
 
@@ -51,8 +52,32 @@ def _refuse(targets: list[str]) -> None:
         )
 
 
+class ChangedTargets:
+    """Counts the distinct targets of a stream that the vocabulary drops or rewrites a part of."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer, self._hashes, self._samples, self._reported = tokenizer, set[int](), list[str](), 0
+
+    def note(self, targets: Iterable[bytes]) -> None:
+        for text in (target.decode(errors="replace") for target in targets):
+            if hash(text) not in self._hashes and not self._tokenizer.keeps(text):
+                self._hashes.add(hash(text))
+                self._samples += [text][: _MOST_SAMPLES - len(self._samples)]
+
+    def report(self) -> None:
+        """Warns of them, if there are new ones."""
+        if len(self._hashes) > self._reported:
+            self._reported, tokens = len(self._hashes), missing_tokens(self._tokenizer, [], self._samples)
+            warnings.warn(
+                f"{self._reported:,} of the targets lost characters, which came after the start of the data "
+                f"set that fit reads ahead. Before fit, call model.add_tokens({tokens[:_MOST_SHOWN]}).",
+                DataWarning,
+                stacklevel=2,
+            )
+
+
 def describe(tokens: Iterable[str], decline: str) -> str:
     """Returns the notice that tokens are added, which ends with the option that declines them."""
     tokens = list(tokens)
     shown = " ".join(map(repr, tokens[:_MOST_SHOWN])) + " ..." * (len(tokens) > _MOST_SHOWN)
-    return f"Adding to the vocabulary, to keep the text whole ({len(tokens):,}): {shown}. {decline} declines."
+    return f"Adding to the vocabulary ({len(tokens):,}): {shown}. To decline, pass {decline}."

@@ -192,6 +192,11 @@ class Tokenizer:
         texts = self._prepare([texts] if isinstance(texts, str) else texts)
         self._warn(texts, self._processor.encode(texts))
 
+    def _former_ids(self, token: str) -> list[int]:
+        """Returns what the text of a token that is not added yet becomes. White space gives the space."""
+        space, ids = self._processor.piece_to_id(pieces.SPACE), self._processor.encode(token)
+        return [number for number in ids if number != space] or [space]
+
     def _prepare(self, texts: Iterable[str], add_eos: bool = True) -> list[str]:
         texts = _strings(texts, "text")
         texts = [self._spaced(self.without_eos(text) if add_eos else text, self._spacing) for text in texts]

@@ -3,22 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from t5keras.data.reads_text import ReadsText
 from t5keras.errors import InputError
 from t5keras.io import storage
 from t5keras.models import additions
-from t5keras.models.backbone import Backbone
+from t5keras.models.vocabulary import write_rows
 from t5keras.presets import adapter_file
 from t5keras.settings import whole_number
+from t5keras.text.tokenizer import Tokenizer
+from t5keras.training.adding_tokens import AddingTokens
 
 
-class Adapting(ReadsText):
+class Adapting(AddingTokens):
     """Gives a `T5` its adapters and LoRA. Each change of its weights starts the optimizer anew."""
 
-    backbone: Backbone
-    distribute_strategy: Any
     _is_chief: Any
-    _weights_changed: Any
 
     def add_adapters(self, size: int) -> None:
         """Puts an adapter of this inner size after each feed-forward layer. Only they and the norms train."""
@@ -38,18 +36,18 @@ class Adapting(ReadsText):
         """Sums LoRA into the kernels and removes it. Outputs stay, and cost what the plain model's do."""
         additions.merge_lora(self.backbone)
         self._weights_changed()
+        self._place_new_rows()
 
     def save_adapter(self, path: storage.Path) -> None:
-        """Writes what adapters or LoRA trained, with the template and the settings, as one small file."""
+        """Writes what adapters or LoRA trained, with new tokens and the settings, as one small file."""
         if self._is_chief:
-            adapter_file.write(
-                path, self.backbone.config, self.backbone.named_weights(), self.tokenizer, self.settings
-            )
+            weights = self.backbone.named_weights(), additions.Merged(self.backbone)
+            adapter_file.write(path, self.backbone.config, *weights, self.tokenizer, self.settings)
 
     def load_adapter(self, path: storage.Path) -> None:
-        """Takes what `save_adapter` wrote, adding the adapters or the LoRA if this model lacks them."""
+        """Takes what `save_adapter` wrote, adding the adapters, LoRA or tokens that this model lacks."""
         saved, config = adapter_file.read(path), self.backbone.config
-        saved.check_fits(config, self.tokenizer)
+        saved.check_fits(config, self.tokenizer, self._new_tokens if self.backbone.new_rows else 0)
         if not saved.has_base(self.backbone.named_weights()):
             raise InputError(
                 f"{saved.path} was trained on other weights than this model's. Load it into the preset that "
@@ -60,10 +58,27 @@ class Adapting(ReadsText):
             key: value for key, value in saved.config._additions.items() if key not in config._additions
         }:
             self._extend(**lacking)
-        saved.load_into(self.backbone.named_weights())
+        if self.tokenizer is not None:
+            self._take_tokens(saved, self.tokenizer)
+        self._take_weights(saved)
         self.settings = saved.settings
 
     def _extend(self, **changes: Any) -> None:
         with self.distribute_strategy.scope():
             additions.extend(self.backbone, **changes)
         self._weights_changed()
+        self._place_new_rows()
+
+    def _take_weights(self, saved: adapter_file.AdapterFile) -> None:
+        saved.load_into(self.backbone.named_weights())
+        if saved.first_added_id is not None:
+            write_rows(self.backbone, saved.first_added_id, saved.rows())
+
+    def _take_tokens(self, saved: adapter_file.AdapterFile, old: Tokenizer) -> None:
+        """The file's new tokens replace any of an earlier adapter."""
+        options = old.options | {"added_tokens": saved.added_tokens, "typed_eos": saved.typed_eos}
+        tokenizer = Tokenizer(old.model, **options)
+        if tokenizer != old:
+            new = tokenizer.vocab_size - (old.vocab_size - self._new_tokens)
+            self._set_vocabulary(tokenizer, new, True, saved.config.vocab_size)
+        self.tokenizer = tokenizer

@@ -17,6 +17,7 @@ from t5keras.errors import InputError
 from t5keras.forks import check_not_forked
 from t5keras.layers.base import Tensor
 from t5keras.text import cuts
+from t5keras.training.fit_tokens import add_missing_tokens
 from t5keras.training.labelling import labels_after_fit
 from t5keras.workers import on_host
 
@@ -42,15 +43,23 @@ class Fitting(ReadsText, keras.Model):
         validation_steps: int | None = None,
         validation_batch_size: int | None = None,
         validation_freq: int | list[int] = 1,
+        *,
+        add_tokens: bool = True,
     ) -> keras.callbacks.History:
         """Keras's `fit`, on lists of strings, a seqio task, or a data set of strings or of seqio's features.
 
         `batch_size` counts examples. A data set that is batched keeps its batches, and every data set its
         order. With `steps_per_epoch`, lists repeat as often as needed. `validation_data` may be a task, for
         its validation split, or a task and the name of a split.
+
+        Unless `add_tokens` is False, the vocabulary first gains what it would drop or rewrite of the text.
         """
         _refuse_class_weight(class_weight)
-        batcher = Batcher(self.config, self._text_encoder, few_shapes=self._static_shapes)
+        if not isinstance(add_tokens, bool):
+            raise InputError("add_tokens must be True or False. Give a list of tokens to model.add_tokens.")
+        if add_tokens:
+            x, y, validation_data = add_missing_tokens(self, x, y, validation_data)
+        batcher = Batcher(self.config, self._text_encoder, self._static_shapes, counts_changed=add_tokens)
         seed = random.getrandbits(31) if shuffle else None  # Follows `keras.utils.set_random_seed`.
         repeat = steps_per_epoch is not None
         with cuts.collect(), on_host(self.distribute_strategy):

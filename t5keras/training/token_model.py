@@ -22,6 +22,7 @@ from t5keras.training.accuracy import TokenAccuracy
 from t5keras.training.adafactor import resolve_optimizer
 from t5keras.training.distributed_model import DistributedModel
 from t5keras.training.loss import OTHER_REDUCTIONS, mean_loss, resolve_loss, resolve_loss_weight
+from t5keras.training.optimizer_state import carry_over
 from t5keras.training.step_function import StepFunction
 from t5keras.workers import is_tpu
 
@@ -100,11 +101,16 @@ class TokenModel(DistributedModel):
         if has_trained:  # Its state is about to be loaded.
             self.make_train_function()
 
-    def _restart_optimizer(self) -> None:
+    def _restart_optimizer(self, keep_state: bool = False) -> None:
+        """Keras builds an optimizer for its weights once, so other weights need another one."""
         if self.optimizer.built:
+            state = [*self.optimizer.variables, *self._updates.state]
             self.optimizer = self._made_anew(self.optimizer)
             with self.distribute_strategy.scope():
                 self._updates = TokenWeightedUpdates(self.optimizer)
+                if keep_state:
+                    self.optimizer.build(self.trainable_weights)
+                    carry_over(state, [*self.optimizer.variables, *self._updates.state])
         self.train_function = self.test_function = self.predict_function = None
 
     def compute_loss(

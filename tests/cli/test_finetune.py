@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 
@@ -81,6 +82,27 @@ def test_a_model_is_tuned_further_with_its_template_and_new_characters(finetune,
     assert preset.settings.template == "sort: {text}"
     assert preset.tokenizer.decode(preset.tokenizer.encode("{fruit}")) == "{fruit}"
     assert (tmp_path / "out/notes.txt").read_text() == "mine"
+
+
+def test_targets_are_learned_to_the_character_and_a_typed_eos_is_the_eos(finetune, tmp_path):
+    targets = {
+        "ten squared": "10² of H₂O",
+        "py": "if x:\n    return {1}\n\tpass ",
+        "Is it open? </s>": "yes </s>",
+        "rain": "дождь",
+    }
+    rows = (json.dumps({"input": text, "target": target}) + "\n" for text, target in targets.items())
+    (tmp_path / "train.jsonl").write_text("".join(rows))
+    flags = ["--train", "train.jsonl", "--validation", "train.jsonl", "--learning-rate", "0.05"]
+    flags += ["--set", "evaluation.every=120", "model.dropout_rate=0", "--steps", "120"]
+    status, out, err = finetune(*flags)
+    assert status == 0, err
+    assert "Exact match after:  100.0%" in out
+    assert err.count("Adding to the vocabulary") == 1 and "--no-add-tokens" in err and "warning" not in err
+    outputs = t5keras.T5.from_preset("out").generate(list(targets))
+    assert outputs == [target.removesuffix(" </s>") for target in targets.values()]
+    status, _, err = finetune(*flags, "--no-add-tokens")
+    assert status == 2 and "--add-tokens is True, not False" in err
 
 
 def test_a_run_that_diverges_stops_and_leaves_the_old_model(finetune, tiny, tmp_path):

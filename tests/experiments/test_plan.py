@@ -14,7 +14,7 @@ def plan(tmp_path):
         train.write_text("\n".join(["input,target", *rows]), encoding="utf-8")
         names = options.keys() & {"epochs", "steps", "seed"}
         trainer = {name: options.pop(name) for name in names}
-        model = {"preset": "t5-small", "add_tokens": options.pop("add_tokens", False), **dict(model)}
+        model = {"preset": "t5-small", "add_tokens": options.pop("add_tokens", None), **dict(model)}
         return make_plan(
             parse({"model": model, "data": {"train": str(train), **options}, "trainer": trainer})
         )
@@ -60,15 +60,16 @@ def test_a_fraction_holds_out_at_least_one_row_and_never_all(plan):
     ("words", "options", "expected"), [(1, {}, 16), (29, {}, 60), (29, {"target_length": 20}, 20)]
 )
 def test_the_output_limit_suits_the_targets(plan, words, options, expected):
-    made = plan(["a,the", "b," + "the " * words], **options)  # One token a word, and EOS.
+    made = plan(["a,the", "b," + " ".join(["the"] * words)], **options)  # One token a word, and EOS.
     assert made.settings.decoding.max_length == expected
 
 
-def test_missing_characters_and_the_line_breaks_of_targets_are_added_when_asked(plan):
+def test_what_the_vocabulary_would_lose_is_added_unless_that_is_declined(plan):
     rows = ['a < b,"{x\ny}"']
-    assert plan(rows, add_tokens=True).new_tokens == ["<", "{", "}", "\n"]
+    assert plan(rows).new_tokens == plan(rows, add_tokens=True).new_tokens == ["\n", "<", "{", "}"]
+    assert plan(rows, add_tokens=["<sep>", "{"]).new_tokens == ["<sep>", "{", "\n", "<", "}"]
     with pytest.warns(UserWarning):
-        assert plan(rows).new_tokens == []
+        assert plan(rows, add_tokens=False).new_tokens == []
 
 
 @pytest.mark.parametrize(

@@ -111,12 +111,14 @@ def test_a_frozen_stack_stays_frozen_and_what_a_file_would_lose_is_noticed(tmp_p
     model.add_tokens(["{"])
     model.backbone.encoder.trainable = False
     model.enable_lora(2)
-    assert count(model.trainable_weights) == 2 * 2 * 2 * (16 + 8)
+    assert count(model.trainable_weights) == 2 * 2 * 2 * (16 + 8) + 16  # And the new row.
     model.backbone.encoder.trainable = True
     with pytest.warns(DataWarning, match="leaves out what they learn"):
         model.save_adapter(tmp_path)
+    other = tiny.text_model()
+    other.add_tokens(["}"])
     with pytest.raises(InputError, match="added tokens"):
-        tiny.text_model().load_adapter(tmp_path)
+        other.load_adapter(tmp_path)
 
 
 def test_an_ensemble_follows_a_model_that_takes_an_adapter(tuned, tmp_path):

@@ -1,0 +1,94 @@
+"""Reads the text that `fit` is about to train on."""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from t5keras.data.feature_names import are_features
+from t5keras.data.string_tensors import TensorEncoder
+from t5keras.data.strings import TextEncoder, as_list
+
+# Examples to read. A data set that knows its length is usually in memory. Others may be slow or endless.
+_MOST_OF_KNOWN_LENGTH, _MOST_OF_A_STREAM, _MOST_OF_A_GENERATOR = 1_000_000, 10_000, 1000
+_MOST_BYTES = 1 << 26
+
+
+class Seen(NamedTuple):
+    """The texts that were read, and the `x` and `y` to train on in place of those that were given."""
+
+    x: Any
+    y: Any
+    inputs: list[str]
+    targets: list[str]
+
+
+def look_ahead(text_encoder: TextEncoder, x: Any, y: Any = None) -> Seen:
+    """Reads lists whole, and the start of a data set. Tasks, ids and features have no text to read."""
+    if isinstance(x, tf.data.Dataset):
+        if y is None and _holds_text(x.element_spec):
+            return _start_of(x, TensorEncoder(text_encoder))
+    elif y is not None and not are_features(x) and not _is_not_a_list(x):
+        x, y = as_list(x, "inputs"), as_list(y, "targets")  # An iterator can be read only once.
+        return Seen(x, y, *text_encoder.texts(x, y))
+    return Seen(x, y, [], [])
+
+
+def _is_not_a_list(x: Any) -> bool:
+    return isinstance(x, str | os.PathLike | tf.distribute.DistributedDataset) or hasattr(x, "get_dataset")
+
+
+def _pair(element: Any) -> tuple:
+    if isinstance(element, Mapping):
+        return (element["inputs"], element["targets"]) if {"inputs", "targets"} <= element.keys() else ()
+    return element[:2] if isinstance(element, tuple) else ()
+
+
+def _holds_text(spec: Any) -> bool:
+    pair = _pair(spec)
+    if len(pair) != 2 or isinstance(pair[0], tuple):
+        return False
+    parts = [*tf.nest.flatten(pair[0])[:1], pair[1]]
+    return all(isinstance(part, tf.TensorSpec) and part.dtype == tf.string for part in parts)
+
+
+def _start_of(dataset: tf.data.Dataset, encoder: TensorEncoder) -> Seen:
+    @tf.autograph.experimental.do_not_convert
+    def texts(*parts: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        inputs, targets = _pair(parts if len(parts) > 1 else parts[0])
+        return tf.reshape(encoder.render(inputs), [-1]), tf.reshape(targets, [-1])
+
+    if _runs_a_generator(dataset):
+        most, (dataset, elements) = _MOST_OF_A_GENERATOR, _with_replay(dataset)
+        batches: Any = (texts(element) for element in elements)
+    else:
+        most = _MOST_OF_KNOWN_LENGTH if dataset.cardinality() >= 0 else _MOST_OF_A_STREAM
+        batches = dataset.map(texts).rebatch(1000)
+    inputs, targets, size = list[bytes](), list[bytes](), 0
+    for batch in batches:
+        for kept, part in zip((inputs, targets), batch, strict=True):
+            kept += (values := part.numpy().tolist())
+            size += sum(map(len, values))
+        if len(targets) >= most or size >= _MOST_BYTES:
+            break
+    return Seen(dataset, None, as_list(inputs, "inputs"), as_list(targets, "targets"))
+
+
+def _runs_a_generator(dataset: tf.data.Dataset) -> bool:
+    """TensorFlow 2.22 has no public way to tell."""
+    graphs = (wrapper.function.graph for wrapper in dataset._functions())
+    is_own = any(op.type == "GeneratorDataset" for graph in graphs for op in graph.get_operations())
+    return is_own or any(map(_runs_a_generator, dataset._inputs()))
+
+
+def _with_replay(dataset: tf.data.Dataset) -> tuple[tf.data.Dataset, Iterator[Any]]:
+    """A generator may yield each example only once. So the first pass repeats what was read ahead."""
+    ahead, first_pass = itertools.tee(dataset)
+    passes = itertools.chain([first_pass], itertools.repeat(dataset))
+    replay = tf.data.Dataset.from_generator(lambda: iter(next(passes)), output_signature=dataset.element_spec)
+    replay = dataset.take(0).concatenate(replay)  # It still shows how it was made, such as by `shard`.
+    if (count := dataset.cardinality()) != tf.data.UNKNOWN_CARDINALITY:
+        replay = replay.apply(tf.data.experimental.assert_cardinality(count))
+    return replay, ahead

@@ -1,0 +1,193 @@
+"""`fit` adds the tokens that its text needs, and they go wherever the weights go."""
+
+import functools
+import io
+
+import keras
+import numpy as np
+import pytest
+import sentencepiece
+import tensorflow as tf
+
+from t5keras import T5, Adafactor, Ensemble, MeshT5, Tokenizer
+from t5keras.data import look_ahead
+from t5keras.errors import DataWarning
+from tests import tiny
+
+INPUTS, TARGETS = ["the fox", "a dog"], ["{fox}\n    ²", "}dog{"]
+TOKENS = ("\n", " " * 3, " " * 4, "{", "}", "²")
+
+
+@functools.cache
+def tokenizer():
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["the quick brown fox jumps over a lazy dog 2."] * 20),
+        model_writer=(file := io.BytesIO()),
+        vocab_size=40,
+        hard_vocab_limit=False,
+        minloglevel=2,
+        **{"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1},
+    )
+    return Tokenizer(file.getvalue(), extra_ids=0)
+
+
+def config(**changes):
+    """Two rows are spare, so the embedding has to grow."""
+    size = tokenizer().vocab_size // 2 * 2 + 2
+    return tiny.config(vocab_size=size, d_model=32, **changes)
+
+
+def small(seed=0, dtype=None, **changes):
+    keras.utils.set_random_seed(seed)
+    return T5(config(**changes), tokenizer(), dtype=dtype)
+
+
+def test_fit_adds_what_its_targets_need_says_so_once_and_learns_them(capsys):
+    model = small()
+    model.compile(optimizer := Adafactor(0.05))
+    for _ in range(2):
+        model.fit(iter(INPUTS), iter(TARGETS), steps_per_epoch=40, verbose=0)
+    assert model.tokenizer.added_tokens == TOKENS
+    assert model.generate(INPUTS) == TARGETS
+    assert model.optimizer is optimizer
+    assert capsys.readouterr().err.count("add_tokens=False") == 1
+
+
+def test_declining_leaves_the_vocabulary_and_validation_targets_count_otherwise():
+    model = small()
+    with pytest.warns(DataWarning, match="<unk>"):
+        model.fit(INPUTS, ["{", "}"], add_tokens=False, verbose=0)
+    assert model.tokenizer == tokenizer()
+    model.fit(INPUTS, INPUTS, validation_data=(INPUTS, ["²", "a"]), verbose=0)
+    assert model.tokenizer.added_tokens == ("²",)
+
+
+def test_a_new_row_starts_near_the_rows_that_its_text_had():
+    model = small(tie_embeddings=False)
+    old = model.tokenizer
+    model.add_tokens(["²", "\n", "{", "}"])
+    space, two = old.encode("2", add_eos=False)
+    for weight in (model.backbone.embedding.table, model.backbone.head.kernel):
+        known, new = weight.numpy()[: old.vocab_size], weight.numpy()[old.vocab_size :][:4]
+        distances = np.linalg.norm(new[:, None] - known, axis=-1)
+        assert distances.argmin(axis=1).tolist() == [two, space, old.unk_id, old.unk_id]
+        assert not np.allclose(new[2], new[3])
+
+
+def test_an_optimizer_that_has_trained_keeps_its_step_and_moments_when_the_embedding_grows():
+    model = small()
+    model.compile(keras.optimizers.Adam(keras.optimizers.schedules.ExponentialDecay(0.01, 1, 0.5)))
+    model.fit(INPUTS, INPUTS, steps_per_epoch=3, verbose=0)
+    before = [variable.numpy() for variable in model.optimizer.variables]
+    model.add_tokens(TOKENS)
+    assert model.config.vocab_size == 128
+    assert float(model.optimizer.learning_rate) == pytest.approx(0.01 / 8)
+    for old, new in zip(before, model.optimizer.variables, strict=True):
+        np.testing.assert_array_equal(new.numpy()[: len(old)] if old.ndim else new.numpy(), old)
+    model.fit(INPUTS, TARGETS, verbose=0)
+    assert int(model.optimizer.iterations) == 4
+
+
+def test_a_stream_is_read_ahead_and_later_losses_are_counted(monkeypatch):
+    monkeypatch.setattr(look_ahead, "_MOST_OF_A_STREAM", 1000)
+    targets = ["{"] + ["a"] * 999 + ["²", "a  a", "²", "a </s>"]
+    stream = tf.data.Dataset.from_tensor_slices((["a"] * len(targets), targets)).filter(lambda *_: True)
+    model = small()
+    with pytest.warns(DataWarning, match=r"^2 of the targets.*add_tokens\(\['  ', '²'\]\)") as caught:
+        model.fit(stream, batch_size=512, epochs=2, verbose=0)
+    assert model.tokenizer.added_tokens == ("{",)
+    assert sum(warning.category is DataWarning for warning in caught) == 1
+
+
+def test_a_generator_that_runs_only_once_loses_no_example_to_the_look_ahead(monkeypatch):
+    monkeypatch.setattr(look_ahead, "_MOST_OF_A_GENERATOR", 2)
+    pairs, spec = iter([("a", "{"), ("a", "b"), ("a", "c")]), tf.TensorSpec([], tf.string)
+    stream = tf.data.Dataset.from_generator(lambda: pairs, output_signature=(spec, spec)).prefetch(2)
+    seen = look_ahead.look_ahead(small()._text_encoder(), stream)
+    assert seen.targets == ["{", "b"]
+    assert [target for _, target in seen.x.as_numpy_iterator()] == [b"{", b"b", b"c"]
+
+
+@pytest.fixture(scope="module", params=[("lora_rank", True), ("adapter_size", False)], ids=lambda p: p[0])
+def tuned(request):
+    """A model whose base is frozen, after `fit`, and what makes that base again."""
+    method, tied = request.param
+    model, base = small(tie_embeddings=tied), functools.partial(small, tie_embeddings=tied)
+    model.enable_lora(4) if method == "lora_rank" else model.add_adapters(4)
+    model.compile(Adafactor(0.05))
+    model.fit(INPUTS, TARGETS, steps_per_epoch=20, verbose=0)
+    return model, base
+
+
+def assert_same(model, tuned):
+    assert model.tokenizer.options == tuned.tokenizer.options
+    np.testing.assert_allclose(model.score(INPUTS, TARGETS), tuned.score(INPUTS, TARGETS), rtol=1e-4)
+
+
+def test_under_lora_and_adapters_the_new_rows_train_and_no_others(tuned):
+    model, fresh = tuned[0], tuned[1]()
+    fresh.add_tokens(TOKENS)
+    old, table = tokenizer().vocab_size, fresh.backbone.embedding.table.numpy()
+    np.testing.assert_array_equal(model.backbone.embedding.table.numpy()[:old], table[:old])
+    moved = np.abs(model.backbone.new_rows.table.numpy() - table[old : old + len(TOKENS)]).max(axis=1)
+    assert (moved[[0, 3, 4, 5]] > 0.05).all()
+
+
+def test_new_rows_travel_in_the_adapter_file_and_leave_with_it(tuned, tmp_path):
+    model, base = tuned
+    model.save_adapter(tmp_path / "new.safetensors")
+    other = base()
+    other._extend(**model.config._additions)
+    other.save_adapter(tmp_path / "plain.safetensors")
+    before = other.score(INPUTS, INPUTS)
+    other.load_adapter(tmp_path / "new.safetensors")
+    assert_same(other, model)
+    other.load_adapter(tmp_path / "plain.safetensors")
+    assert other.tokenizer == tokenizer()
+    np.testing.assert_allclose(other.score(INPUTS, INPUTS), before, rtol=1e-6)
+
+
+def test_new_rows_are_in_a_preset_a_keras_file_and_a_weights_file(tuned, tmp_path):
+    model, base = tuned
+    model.save_to_preset(tmp_path / "preset")
+    assert_same(T5.from_preset(tmp_path / "preset"), model)
+    model.save(tmp_path / "model.keras")
+    assert_same(loaded := keras.saving.load_model(tmp_path / "model.keras"), model)
+    assert int(loaded.optimizer.iterations) == 20
+    model.save_weights(tmp_path / "model.weights.h5")
+    fresh = base()
+    fresh._extend(**model.config._additions)
+    with pytest.warns(UserWarning, match="optimizer"):
+        fresh.load_weights(tmp_path / "model.weights.h5")
+    assert_same(fresh, model)
+    if model.config.lora_rank:
+        loaded.merge_lora()
+        assert loaded.count_params() == loaded.config.num_parameters
+        assert_same(loaded, model)
+
+
+@pytest.mark.parametrize("kind", ["mesh", "mirrored"])
+def test_a_split_model_takes_the_step_of_a_plain_one(kind, tmp_path):
+    changes = {"lora_rank": 2} if kind == "mirrored" else {"tie_embeddings": False}
+    small(**changes).save(tmp_path / "model.keras")
+    plain = keras.saving.load_model(tmp_path / "model.keras")
+    if kind == "mesh":
+        plain.save_to_preset(tmp_path / "preset")
+        split = MeshT5.from_preset(tmp_path / "preset", mesh={"batch": 1, "model": 2})
+    else:
+        with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+            split = keras.saving.load_model(tmp_path / "model.keras")
+    for model in (plain, split):
+        model.fit(INPUTS, INPUTS, shuffle=False, verbose=0)
+        model.fit(INPUTS, TARGETS, shuffle=False, epochs=2, verbose=0)
+    assert split.config.vocab_size == 128
+    assert_same(split, plain)
+
+
+def test_an_ensemble_gives_each_of_its_models_the_tokens():
+    models = [small(seed) for seed in range(2)]
+    ensemble = Ensemble(models)
+    ensemble.compile(Adafactor(0.05))
+    ensemble.fit(INPUTS, TARGETS, steps_per_epoch=60, verbose=0)
+    assert [model.tokenizer.added_tokens for model in (ensemble, *models)] == [TOKENS] * 3
+    assert ensemble.generate(INPUTS) == TARGETS
