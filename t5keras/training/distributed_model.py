@@ -4,7 +4,6 @@ import contextlib
 import copy
 import os
 import tempfile
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,13 +11,10 @@ import keras
 import tensorflow as tf
 
 from t5keras.backend import is_tensorflow, needs_tensorflow
-from t5keras.errors import DataWarning, InputError
+from t5keras.data.feature_names import are_features
+from t5keras.errors import InputError
+from t5keras.training import same_data
 from t5keras.workers import Workers, is_tpu
-
-_ONE_DATA_SET = (
-    "Give each worker the same, whole data, whose batches are then dealt out; or distribute seqio's model "
-    "features yourself, with strategy.distribute_datasets_from_function."
-)
 
 
 class DistributedModel(keras.Model):
@@ -105,10 +101,8 @@ class DistributedModel(keras.Model):
             return dataset
         workers = Workers(self.distribute_strategy)
         if len(set(counts := workers.gather([int(dataset.cardinality())]).tolist())) > 1:
-            raise InputError(f"The workers have {counts} batches. {_ONE_DATA_SET}")
-        if workers.count > 1 and _is_sharded(dataset):
-            warnings.warn(f"Only the chief's shard is used. {_ONE_DATA_SET}", DataWarning, stacklevel=5)
-        return _WholeBatches(dataset)
+            raise InputError(f"The workers have {counts} batches. {same_data.ADVICE}")
+        return _WholeBatches(dataset, workers)
 
     def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
         """The model is built already. Keras would average the replicas' token ids to build it again."""
@@ -140,20 +134,20 @@ def _leaving_files_alone(callbacks: list[Any]) -> Iterator[Any]:
             yield callback
 
 
-def _is_sharded(dataset: tf.data.Dataset) -> bool:
-    return "Shard" in type(dataset).__name__ or any(map(_is_sharded, dataset._inputs()))
-
-
 class _WholeBatches(tf.data.Dataset, tf.distribute.DistributedDataset):
-    """Passes for distributed. Keras rebatches and shards any other, which would break up packed batches."""
+    """Marked as distributed, so that Keras does not rebatch and shard its packed rows."""
 
-    def __init__(self, dataset: tf.data.Dataset) -> None:
-        self._dataset = dataset
+    def __init__(self, dataset: tf.data.Dataset, workers: Workers) -> None:
+        self._dataset, self._workers = dataset, workers
+        self._needs_check = workers.count > 1 and are_features(dataset.element_spec)
         super().__init__(tf.data.experimental.to_variant(dataset))
 
     def __iter__(self) -> Iterator[Any]:
         with tf.device(self._variant_tensor.device):
-            return iter(self._dataset)
+            needs_check, self._needs_check = self._needs_check, False
+            return (
+                same_data.CheckedBatches(self._dataset, self._workers) if needs_check else iter(self._dataset)
+            )
 
     def _inputs(self) -> list[tf.data.Dataset]:
         return [self._dataset]
