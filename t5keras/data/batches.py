@@ -98,8 +98,7 @@ class Batcher:
         """
         if isinstance(data, tf.distribute.DistributedDataset):  # The user has dealt out features already.
             return data
-        batch_size = DEFAULT_BATCH_SIZE if batch_size is None else batch_size
-        batch_size = whole_number("batch_size", batch_size, most=MAX_BATCH_SIZE)
+        batch_size = checked_batch_size(batch_size)
         if isinstance(data, InMemory):
             indices = tf.data.Dataset.from_tensor_slices(data.indices)
             indices = (indices if seed is None else indices.shuffle(len(data.indices), seed)).batch(
@@ -209,6 +208,12 @@ class Batcher:
 def _map(dataset: tf.data.Dataset, function: Callable) -> tf.data.Dataset:
     # AutoGraph has nothing to convert here. It would cost seconds, and bury an InputError in its own text.
     return dataset.map(tf.autograph.experimental.do_not_convert(lambda *parts: function(*parts)))
+
+
+def checked_batch_size(batch_size: int | None) -> int:
+    return whole_number(
+        "batch_size", DEFAULT_BATCH_SIZE if batch_size is None else batch_size, most=MAX_BATCH_SIZE
+    )
 
 
 def validation_parts(data: Any) -> tuple:

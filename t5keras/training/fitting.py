@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from t5keras.data import features
-from t5keras.data.batches import Batcher, InMemory, validation_parts
+from t5keras.data.batches import Batcher, InMemory, checked_batch_size, validation_parts
 from t5keras.data.feature_names import are_features, renamed
 from t5keras.data.reads_text import ReadsText
 from t5keras.errors import InputError
@@ -19,7 +19,7 @@ from t5keras.layers.base import Tensor
 from t5keras.text import cuts
 from t5keras.training.fit_tokens import add_missing_tokens
 from t5keras.training.labelling import labels_after_fit
-from t5keras.workers import on_host
+from t5keras.workers import Workers, on_host
 
 
 class Fitting(ReadsText, keras.Model):
@@ -49,8 +49,9 @@ class Fitting(ReadsText, keras.Model):
         """Keras's `fit`, on lists of strings, a seqio task, or a data set of strings or of seqio's features.
 
         `batch_size` counts examples. A data set that is batched keeps its batches, and every data set its
-        order. With `steps_per_epoch`, lists repeat as often as needed. `validation_data` may be a task, for
-        its validation split, or a task and the name of a split.
+        order. With `steps_per_epoch`, lists repeat as often as needed. An epoch of a mixture draws, at its
+        rates, as many examples as its tasks hold. `validation_data` may be a task, for its validation
+        split, or a task and the name of a split.
 
         Unless `add_tokens` is False, the vocabulary first gains what it would drop or rewrite of the text.
         """
@@ -60,7 +61,10 @@ class Fitting(ReadsText, keras.Model):
         if add_tokens:
             x, y, validation_data = add_missing_tokens(self, x, y, validation_data)
         batcher = Batcher(self.config, self._text_encoder, self._static_shapes, counts_changed=add_tokens)
-        seed = random.getrandbits(31) if shuffle else None  # Follows `keras.utils.set_random_seed`.
+        # It follows `keras.utils.set_random_seed`.
+        seed = Workers(self.distribute_strategy).of_chief(random.getrandbits(31)) if shuffle else None
+        if steps_per_epoch is None and _is_task(x):
+            steps_per_epoch = self._steps_of_mixture(x, batch_size)
         repeat = steps_per_epoch is not None
         with cuts.collect(), on_host(self.distribute_strategy):
             train, held_out = (
@@ -167,6 +171,22 @@ class Fitting(ReadsText, keras.Model):
             return super().fit(tf.data.Dataset.from_tensors([0]).repeat(), shuffle=False, **kwargs)
         finally:
             steps.iterator = None
+
+    def _steps_of_mixture(self, task: Any, batch_size: int | None) -> int | None:
+        """Returns the steps that draw as many examples as a mixture's tasks hold. One task needs none."""
+        from t5keras import registry
+        from t5keras.registry.sizes import num_examples
+
+        task = registry.get_task(task, self._text_encoder().tokenizer)
+        if len(leaves := registry.leaf_tasks(task)) == 1:
+            return None
+        rates = registry.mixing_rates(task)
+        sizes = [num_examples(leaf, "train") for leaf in leaves if rates.get(leaf.name)]
+        if None in sizes:
+            raise InputError(
+                f"A task of {task.name!r} never ends, so it has no epochs. Give steps_per_epoch."
+            )
+        return -(-sum(filter(None, sizes)) // checked_batch_size(batch_size)) if len(sizes) > 1 else None
 
     def _held_out(self, x: Any, split: str | None = None) -> Any:
         """`_examples_of`, for the split to score."""

@@ -39,8 +39,10 @@ def numbers(split, shuffle_files, seed=None):
 
 source = seqio.FunctionDataSource(numbers, ["train", "validation"])
 t5keras.registry.add_task("repeating", source=source, preprocessors=[], metric_fns=[t5keras.metrics.accuracy])
+few = lambda dataset: dataset.take(20).map(lambda example: dict(example, inputs="cat"))
+t5keras.registry.add_task("few", source=source, preprocessors=[few])
 """
-# After the job, the same processes call `fit` on a data set that each shuffles in its own way.
+# After the job, the same processes call `fit` on a data set that each shuffles in its own way, and on shards.
 WORKER = """
 import json, os, sys
 from t5keras.cli.main import main
@@ -48,6 +50,7 @@ from t5keras.cli.main import main
 status = main(sys.argv[1:])
 if status == 0:
     import keras, tensorflow as tf
+    from t5keras import InputError
     from t5keras.experiments import devices
     from tests import tiny
 
@@ -58,6 +61,13 @@ if status == 0:
     seed = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
     dataset = tf.data.Dataset.from_tensor_slices(rows).shuffle(13, seed)
     print(json.dumps(model.fit(dataset, batch_size=4, verbose=0).history))
+    whole, own = tf.data.Dataset.from_tensor_slices(rows).take(12), slice(seed, 12, 2)
+    for shard in (whole.shard(2, seed).repeat(), {name: values[own] for name, values in rows.items()}):
+        try:
+            model.fit(shard, batch_size=2, steps_per_epoch=1, verbose=0)
+        except InputError as error:
+            print(error)
+    print("Steps:", model.optimizer.iterations.numpy())
 sys.exit(status)
 """
 
@@ -137,6 +147,8 @@ def test_two_workers_match_one_device_though_one_is_killed(command, alone, tmp_p
         assert "Going on from step" in log
         (history,) = (json.loads(line) for line in log.splitlines() if line.startswith('{"'))
         assert history["loss"] == pytest.approx([each_once], abs=1e-5)
+        assert log.count("different examples") == 2
+        assert "Steps: 4\n" in log
 
 
 @pytest.mark.parametrize(
@@ -161,6 +173,15 @@ def test_a_run_moves_from_one_runtime_to_another(command, alone, tmp_path, runti
     assert main(command(tmp_path / "run", *start, *first_half)) == 0
     assert main(command(tmp_path / "run", *start, f"runtime={runtimes[1]}")) == 0
     assert_same_run(tmp_path / "run", alone)
+
+
+def test_an_epoch_of_a_mixture_keeps_to_its_rates(command):
+    sets = ["data.task=[repeating, few]", "data.rate=equal", "data.batch_size=20", "trainer.epochs=1"]
+    plan = make_plan(load_experiment(command("")[1], sets))
+    feed = feeds.open_data(plan)[0]
+    assert plan.schedule(feed.num_examples) == (101, 101)
+    drawn = [example["inputs"].tolist() for example in feed.examples(None).take(2020).as_numpy_iterator()]
+    assert drawn.count(plan.tokenizer.encode("cat")) == pytest.approx(1010, abs=68)  # Three deviations.
 
 
 def test_sharded_sources_share_no_example(command):

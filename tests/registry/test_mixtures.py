@@ -1,16 +1,18 @@
 import collections
 import json
 
+import keras
 import numpy as np
 import pytest
 import seqio
 import tensorflow as tf
 
-from t5keras import InputError, registry
+from t5keras import T5, InputError, registry
 from t5keras.registry import equal, mixing_rates, proportional, temperature
 from t5keras.registry.lookup import task_names
 from t5keras.registry.mixture import make_mixture, member_names
 from t5keras.registry.sizes import num_examples
+from tests import tiny
 
 
 def shares(**rates):
@@ -140,3 +142,26 @@ def test_the_offline_cache_gives_the_sizes_and_the_ids_unless_the_vocabulary_is_
     (tmp_path / "cached-0.txt").unlink()
     assert mixing_rates(make_mixture("mix", ["fresh", "cached"])) == shares(fresh=1, cached=3)
     assert next(iter(stream("cached")))["inputs"].numpy().tolist() == [7, 8, 1]
+
+
+def test_an_epoch_of_fit_keeps_to_the_rates_and_the_next_goes_on(id_task, letters):
+    id_task("small", 4, mark=3)
+    id_task("large", 196, mark=4)
+    id_task("unused", 1000, mark=5)
+    model, epochs = T5(tiny.config(vocab_size=256), letters), []
+
+    def note(batch):
+        inputs, targets = (batch[name].numpy() for name in ("encoder_input_tokens", "decoder_target_tokens"))
+        epochs[-1] += zip(inputs[inputs > 1].tolist(), targets[targets > 1].tolist(), strict=True)
+
+    model.train_step = note
+    model.compile(run_eagerly=True)
+    keras.utils.set_random_seed(0)
+    begin = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: epochs.append([]))
+    mixture = make_mixture("mix", [("small", 1), ("large", 1), ("unused", 0)])
+    model.fit(mixture, batch_size=50, epochs=2, callbacks=[begin], verbose=0)
+    assert [len(epoch) for epoch in epochs] == [200, 200]
+    for epoch in epochs:
+        assert sum(mark == 3 for mark, _ in epoch) == pytest.approx(100, abs=21)  # Three deviations.
+    large = [target for epoch in epochs for mark, target in epoch if mark == 4][:196]
+    assert len(set(large)) == len(large)
