@@ -144,7 +144,11 @@ def _report(outcome: "Outcome") -> None:
     when = f"step {outcome.step}"
     if outcome.steps_per_epoch:
         when = f"epoch {-(-outcome.step // outcome.steps_per_epoch)}"
-    for name in (name for name in before if name in after and name not in ("step", "val_loss")):
+    # A run of format 1 may have its first scores on another scale, under other names.
+    for name in (name for name in after if name in before or f"v1_{name}" in before):
+        if name in ("step", "val_loss") or name.startswith("v1_"):
+            continue
         title, unit = ("Exact match", "%") if name == "val_exact_match" else (name.removeprefix("val_"), "")
-        print(f"{title} before: {before[name]:.1f}{unit}")
+        if name in before:
+            print(f"{title} before: {before[name]:.1f}{unit}")
         print(f"{title} after:  {after[name]:.1f}{unit} ({when})")

@@ -126,3 +126,16 @@ def test_only_the_chief_of_several_workers_writes(tmp_path):
     model.distribute_strategy = SimpleNamespace(extended=SimpleNamespace(should_checkpoint=False))
     assert attached(model, colours(), tmp_path).evaluate(1)["colours/score"] == 100
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_best_of_format_1_is_scored_again_if_its_metric_has_changed(tmp_path, monkeypatch):
+    summaries = task(pairs=[("sky:", "rain fell"), ("snow:", "snow came")], metric_fns=[metrics.rouge])
+    earlier = Scripted({"sky:": "rain fell"})
+    attached(earlier, summaries, tmp_path).evaluate(1)
+    path = tmp_path / "best/colours/best.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "format_version": 1, "score": 100}))
+    monkeypatch.setattr(T5, "from_preset", lambda folder: earlier)
+    callback = attached(Scripted({"sky:": "rain fell", "snow:": "snow came"}), summaries, tmp_path)
+    assert callback.best["colours"].score == json.loads(path.read_text())["score"] == 50
+    callback.evaluate(2)
+    assert kept(tmp_path) == (2, 2)
