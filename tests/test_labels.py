@@ -23,7 +23,6 @@ TEXTS, TARGETS = ["one", "two", "three", "four"], LABELS[::-1] * 2
         ("a b c", None, None),  # A tiny file of free text.
         ("none none none none x y z", None, None),
         ("a a a", None, None),
-        ("a</s> a b</s> b", None, "a b"),
         ("a", "a b c", "a b c"),
         ("a d", "a b c", "a b c d"),
         ("d d", "a b", "a b d"),
@@ -60,7 +59,7 @@ def test_classify_chooses_among_the_trained_labels_and_refuses_another(model):
 
 
 def test_labels_follow_what_the_model_is_trained_on_next(model):
-    pairs = tf.data.Dataset.from_tensor_slices((TEXTS, ["yes", "no"] * 2))
+    pairs = tf.data.Dataset.from_tensor_slices((TEXTS, ["yes </s>", "no"] * 2))
     classes = functools.partial(postprocessors.string_label_to_class_id, label_classes=["white", "blue"])
     for data, expected in [
         ((pairs.batch(3),), ["no", "yes"]),

@@ -149,7 +149,7 @@ def make_plan(experiment: Experiment, report: Callable[[str], None] | None = Non
             inputs = [text for split in splits for text in split.texts(template)]
             targets = [text for split in splits for text in split.first_targets]
             grown = grown.with_tokens(missing_tokens(grown, inputs, targets))
-    labels = labels_after(train.first_targets, saved.labels) if train else None
+    labels = labels_after(map(tokenizer.without_eos, train.first_targets), saved.labels) if train else None
     settings = dataclasses.replace(settings, labels=labels)
     return Plan(experiment, config, tokenizer, [], settings, lengths, train, validation).ending_with(grown)
 

@@ -2,14 +2,12 @@
 
 import collections
 import difflib
-import re
 from collections.abc import Iterable, Sequence
 
 from t5keras.errors import InputError
 
 MAX_LABELS = 1000
 _LONGEST_LABEL = 200
-_TYPED_EOS = re.compile(r"\s*</s>\s*\Z")
 _LISTED = 20
 
 
@@ -21,8 +19,7 @@ def labels_after(targets: Iterable[str], earlier: Sequence[str] | None = None) -
     """
     known = {label.strip(): label for label in earlier or ()}
     spellings, counts = dict(known), collections.Counter[str]()
-    for target in targets:
-        label = _TYPED_EOS.sub("", target)
+    for label in targets:
         key = label.strip()
         spellings.setdefault(key, label)
         counts[key] += 1

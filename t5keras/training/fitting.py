@@ -83,7 +83,7 @@ class Fitting(ReadsText, keras.Model):
             if held_out is not None:
                 held_out = batcher.batches(held_out, validation_batch_size or batch_size)
             self.labels = labels_after_fit(
-                x, y, 0 if validation_data is not None else validation_split, self.labels
+                x, y, 0 if validation_data is not None else validation_split, self.tokenizer, self.labels
             )
         if not isinstance(callbacks, keras.callbacks.CallbackList):
             notices = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: batcher.report_cuts())
