@@ -135,10 +135,12 @@ def _file_pairs(args: argparse.Namespace) -> Iterator[tuple[object, str | None]]
     tokenizer, settings = (None, Settings()) if args.model is None else text_side(args)
     template = template or (None if settings.template is None else Template(settings.template))
     settings = settings.with_template(None if template is None else template.text)
-    for name in ("input_length", "target_length"):
-        if (length := getattr(args, name)) is not None:
-            length = whole_number("--" + name.replace("_", "-"), length, 2, MAX_LENGTH)
-            settings = dataclasses.replace(settings, **{name: length})
+    lengths: dict[str, Any] = {
+        name: whole_number("--" + name.replace("_", "-"), length, 2, MAX_LENGTH)
+        for name in ("input_length", "target_length")
+        if (length := getattr(args, name)) is not None
+    }
+    settings = dataclasses.replace(settings, **lengths)
 
     read = functools.partial(read_examples, args.file, template=template, **reading_options(args))
     trains = can_reread(args.file)

@@ -72,6 +72,14 @@ def test_greedy_text_is_the_sources_in_a_batch_and_alone(pair):
     assert lite.generate([]) == []
 
 
+def test_a_question_after_a_long_context_is_read(pair, monkeypatch):
+    lite = pair[1]
+    monkeypatch.setattr(lite, "settings", lite.settings)  # To put them back afterwards.
+    lite.template, lite.input_length = "{text} Why?", 5
+    expected = lite.score_ids([lite.tokenizer.encode("one two Why?")], [lite.tokenizer.encode("No")])
+    assert lite.score("one two three four", "No") == pytest.approx(expected[0])
+
+
 @pytest.mark.parametrize(("length_penalty", "max_length"), [(0.0, 40), (2.5, 40), (0.6, 2)])
 def test_beam_search_is_the_twin_of_the_sources(pair, length_penalty, max_length):
     inputs = pair[0]._text_encoder().inputs(TEXTS)
