@@ -88,7 +88,6 @@ def _with_replay(dataset: tf.data.Dataset) -> tuple[tf.data.Dataset, Iterator[An
     ahead, first_pass = itertools.tee(dataset)
     passes = itertools.chain([first_pass], itertools.repeat(dataset))
     replay = tf.data.Dataset.from_generator(lambda: iter(next(passes)), output_signature=dataset.element_spec)
-    replay = dataset.take(0).concatenate(replay)  # It still shows how it was made, such as by `shard`.
     if (count := dataset.cardinality()) != tf.data.UNKNOWN_CARDINALITY:
         replay = replay.apply(tf.data.experimental.assert_cardinality(count))
     return replay, ahead

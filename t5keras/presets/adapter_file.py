@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from t5keras.config import TOKEN_WEIGHTS, T5Config
@@ -63,7 +64,10 @@ class AdapterFile(NamedTuple):
     def has_base(self, variables: Mapping[str, Any]) -> bool:
         """Whether the frozen weights are those that these were trained on."""
         close = 1e-6 if variables["embedding/table"].dtype == "float32" else 0.01
-        return np.allclose(self.entries[_SAMPLE].read(), _sample(self.config, variables), close, 1e-9)
+        saved, ours = self.entries[_SAMPLE].read(), _sample(self.config, variables)
+        # The model that was trained may have held the same weights in 16 bits.
+        rounded = (ours.astype(dtype).astype("float32") for dtype in (ml_dtypes.bfloat16, np.float16))
+        return np.allclose(saved, ours, close, 1e-9) or any(np.array_equal(saved, each) for each in rounded)
 
     def load_into(self, variables: Mapping[str, Any]) -> None:
         for name in filter(self.config._trains, self.config.weight_shapes()):

@@ -106,6 +106,16 @@ def test_an_adapter_file_for_another_model_is_noticed(tuned, tmp_path):
         METHODS[tuned[1]](tuned[0])
 
 
+def test_an_adapter_that_was_trained_in_16_bits_loads_into_its_base(tmp_path):
+    tiny.model().save_to_preset(tmp_path / "base")
+    T5.from_preset(tmp_path / "base", dtype="bfloat16", lora_rank=2).save_adapter(
+        tmp_path / "lora.safetensors"
+    )
+    model = T5.from_preset(tmp_path / "base")
+    model.load_adapter(tmp_path / "lora.safetensors")
+    assert model.config.lora_rank == 2
+
+
 def test_a_frozen_stack_stays_frozen_and_what_a_file_would_lose_is_noticed(tmp_path):
     model = tiny.text_model()
     model.add_tokens(["{"])
