@@ -127,7 +127,7 @@ def _features(inputs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tokens(inputs: Any) -> Tensor:
-    tokens = _features(inputs).get("encoder_input_tokens") if isinstance(inputs, dict) else inputs
+    tokens: Any = _features(inputs).get("encoder_input_tokens") if isinstance(inputs, dict) else inputs
     if not hasattr(tokens, "dtype") or keras.backend.standardize_dtype(tokens.dtype) == "string":
         raise InputError("T5Encoder takes an array of token ids. Make one with encoder.tokenize(texts).")
     return tokens
