@@ -45,8 +45,7 @@ def exports(tmp_path_factory):
     made = {}
     for kind, changes in KINDS.items():
         model, folder = fine_tuned(**changes), tmp_path_factory.mktemp(kind)
-        if not model.config._additions:
-            model.add_tokens(["{", "}"])
+        model.add_tokens(["{", "}", "  "])
         model.export(folder, format="litert")
         made[kind] = model, LiteT5(folder, threads=1), folder
     return made

@@ -17,6 +17,7 @@ from t5keras.cli.main import main
 from tests.c4.crawl import prose, write_wet
 
 INPUTS, TARGETS = prose(0, 4), ["house {", "garden", "market", "the weather"]
+NEW_TARGETS = ["house {\n    }", "garden² </s>", " market", "the\tweather"]
 FINETUNE = [
     "finetune",
     "--model",
@@ -30,8 +31,8 @@ FINETUNE = [
 ]
 
 
-def answers(model):
-    return {"outputs": model.generate(INPUTS), "scores": list(map(float, model.score(INPUTS, TARGETS)))}
+def answers(model, targets=TARGETS):
+    return {"outputs": model.generate(INPUTS), "scores": list(map(float, model.score(INPUTS, targets)))}
 
 
 def tokenizer():
@@ -69,6 +70,13 @@ def store():
     adapted.fit(INPUTS * 5, TARGETS * 5, batch_size=2, verbose=0)
     adapted.save_to_preset("adapted")
     expected["adapted"] = answers(adapted)
+
+    grown = t5keras.T5.from_preset("base", lora_rank=2)
+    grown.fit(INPUTS * 5, NEW_TARGETS * 5, batch_size=2, verbose=0)
+    grown.save_to_preset("grown")
+    grown.save("grown.keras")
+    grown.export("grown-litert", format="litert")
+    expected["grown"] = answers(grown, NEW_TARGETS)
 
     mesh = t5keras.MeshT5.from_preset("base", mesh={"batch": 1, "model": 1}, dropout_rate=0.0)
     mesh.fit(INPUTS, TARGETS, batch_size=4, epochs=2, verbose=0)

@@ -13,7 +13,7 @@ from t5keras.experiments.plan import make_plan
 from t5keras.experiments.schema import Data, Experiment, Model
 from t5keras.presets.load import open_preset
 from tests.c4.crawl import prose
-from tests.stored.make import FINETUNE, INPUTS, TARGETS, answers
+from tests.stored.make import FINETUNE, INPUTS, NEW_TARGETS, TARGETS, answers
 
 
 @pytest.fixture(params=sorted(pathlib.Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
@@ -25,8 +25,8 @@ def expected(request, tmp_path, monkeypatch):
     return json.loads(pathlib.Path("expected.json").read_text())
 
 
-def assert_answers(model, expected):
-    found = answers(model)
+def assert_answers(model, expected, targets=TARGETS):
+    found = answers(model, targets)
     assert found["outputs"] == expected["outputs"]
     assert found["scores"] == pytest.approx(expected["scores"], abs=1e-3)
 
@@ -46,10 +46,28 @@ def test_a_litert_export_answers_as_it_did(expected):
     assert_answers(t5keras.LiteT5("litert"), expected["base"])
 
 
+@pytest.mark.filterwarnings("ignore::t5keras.errors.DataWarning")
+def test_each_kind_of_file_reads_text_as_its_model_was_trained_to(expected):
+    is_first = "grown" not in expected  # Format 1 read a typed </s> as text.
+    preset, name = ("adapted", "model") if is_first else ("grown", "grown")
+    adapted = t5keras.T5.from_preset("base")
+    adapted.tokenizer = t5keras.Tokenizer(adapted.tokenizer.model, added_tokens=["{"], typed_eos=is_first)
+    adapted.load_adapter(preset)
+    lite = t5keras.LiteT5("litert" if is_first else "grown-litert")
+    for model in (t5keras.T5.from_preset(preset), adapted, keras.saving.load_model(f"{name}.keras"), lite):
+        assert (model.tokenizer.encode("garden </s>") != model.tokenizer.encode("garden")) == is_first
+        if not is_first:
+            assert_answers(model, expected["grown"], NEW_TARGETS)
+
+
 def test_a_run_resumes_to_the_model_of_an_unbroken_one(expected):
+    if "grown" not in expected:  # As with a released model, a new run from this base would read </s> as EOS.
+        manifest = pathlib.Path("base/t5keras.json")
+        manifest.write_text(manifest.read_text().replace('"extra_ids"', '"typed_eos": true, "extra_ids"'))
     assert main([*FINETUNE, "--steps", "6"]) == 0
     model = t5keras.T5.from_preset("run")
     assert_answers(model, expected["resumed"])
+    assert model.tokenizer.typed_eos == ("grown" in expected)
     assert model.truncation == open_preset("base").settings.truncation
 
 

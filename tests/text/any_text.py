@@ -4,7 +4,7 @@ import unicodedata
 
 from hypothesis import strategies as st
 
-_AWKWARD = [
+AWKWARD = [
     " ",
     "  ",
     " " * 40,
@@ -22,8 +22,8 @@ _AWKWARD = [
     "⁇",
     "the",
 ]
-_AWKWARD += [unicodedata.normalize("NFD", text) for text in ("é", "ệ", "한", "が")]
+AWKWARD += [unicodedata.normalize("NFD", text) for text in ("é", "ệ", "한", "が")]
 
 any_text = st.lists(
-    st.sampled_from(_AWKWARD) | st.characters(codec="utf-8", exclude_characters="\ufdd0\ufdd1"), max_size=8
+    st.sampled_from(AWKWARD) | st.characters(codec="utf-8", exclude_characters="\ufdd0\ufdd1"), max_size=8
 ).map("".join)

@@ -1,11 +1,15 @@
 import gzip
+import json
 
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from t5keras.experiments.parsing import parse
+from t5keras.experiments.plan import make_plan
 from t5keras.text.tokenizer import Tokenizer
+from tests.text.any_text import any_text
 
 pytestmark = pytest.mark.filterwarnings("ignore::t5keras.errors.DataWarning")
 
@@ -71,12 +75,20 @@ def test_setting_the_seed_does_not_free_the_model(tokenizer, encode):
         tf.random.set_seed(seed)
 
 
-def test_a_saved_model_carries_the_tokenizer(tokenizer, tmp_path):
-    module = tf.Module()
+@settings(max_examples=3)
+@given(st.lists(any_text.filter(str.strip), min_size=30, max_size=40))
+def test_any_target_of_a_file_survives_its_runs_tokenizer_in_python_and_saved(tmp_path_factory, targets):
+    tmp_path, module = tmp_path_factory.mktemp("run"), tf.Module()
+    (file := tmp_path / "train.jsonl").write_text(
+        "".join(json.dumps({"input": f"text {i}", "target": text}) + "\n" for i, text in enumerate(targets))
+    )
+    plan = make_plan(parse({"model": {"preset": "t5-small"}, "data": {"train": str(file)}}))
+    tokenizer = plan.tokenizer.with_tokens(plan.new_tokens)
+    assert tokenizer.decode_batch(tokenizer.encode_batch(plan.train.targets)) == targets
     module.echo = tf.function(
         lambda texts: tokenizer.decode_tf(tokenizer.encode_tf(texts)),
         input_signature=[tf.TensorSpec([None], tf.string)],
     )
     tf.saved_model.save(module, tmp_path)
-    texts = [b"a <extra_id_0> b", b'{"a":\n1}']
+    texts = [b"a <extra_id_0> b", *map(str.encode, targets)]
     assert tf.saved_model.load(tmp_path).echo(texts).numpy().tolist() == texts

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import random
 
 import keras
 import numpy as np
@@ -13,6 +14,8 @@ from t5keras import T5, Adafactor, Ensemble, MeshT5, Tokenizer
 from t5keras.data import look_ahead
 from t5keras.errors import DataWarning
 from tests import tiny
+from tests.export.served import Served
+from tests.text.any_text import AWKWARD
 
 INPUTS, TARGETS = ["the fox", "a dog"], ["{fox}\n    ²", "}dog{"]
 TOKENS = ("\n", " " * 3, " " * 4, "{", "}", "²")
@@ -166,22 +169,37 @@ def test_new_rows_are_in_a_preset_a_keras_file_and_a_weights_file(tuned, tmp_pat
         assert_same(loaded, model)
 
 
-@pytest.mark.parametrize("kind", ["mesh", "mirrored"])
-def test_a_split_model_takes_the_step_of_a_plain_one(kind, tmp_path):
-    changes = {"lora_rank": 2} if kind == "mirrored" else {"tie_embeddings": False}
-    small(**changes).save(tmp_path / "model.keras")
-    plain = keras.saving.load_model(tmp_path / "model.keras")
-    if kind == "mesh":
-        plain.save_to_preset(tmp_path / "preset")
-        split = MeshT5.from_preset(tmp_path / "preset", mesh={"batch": 1, "model": 2})
-    else:
-        with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
-            split = keras.saving.load_model(tmp_path / "model.keras")
-    for model in (plain, split):
-        model.fit(INPUTS, INPUTS, shuffle=False, verbose=0)
-        model.fit(INPUTS, TARGETS, shuffle=False, epochs=2, verbose=0)
-    assert split.config.vocab_size == 128
-    assert_same(split, plain)
+def test_a_mesh_that_has_trained_grows_and_takes_the_step_of_a_plain_model(tmp_path):
+    plain = small(tie_embeddings=False, architecture="prefix_lm")
+    plain.save_to_preset(tmp_path)
+    mesh = MeshT5.from_preset(tmp_path, mesh={"batch": 1, "model": 2})
+    for model in (plain, mesh):
+        for targets in (INPUTS, TARGETS):
+            model.fit(INPUTS, targets, shuffle=False, verbose=0)
+    assert mesh.tokenizer.added_tokens == TOKENS
+    for name, weight in mesh.named_weights().items():
+        np.testing.assert_allclose(weight.numpy(), plain._named_weights()[name], atol=1e-5, err_msg=name)
+
+
+def test_under_a_strategy_the_new_rows_train_on_every_replica():
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        model = small(lora_rank=2, lora_targets=["value"], architecture="prefix_lm")
+    model.add_tokens(TOKENS)
+    start = model.backbone.new_rows.table.numpy()
+    model.fit(INPUTS, TARGETS, verbose=0)
+    first, second = model.distribute_strategy.experimental_local_results(model.backbone.new_rows.table.value)
+    np.testing.assert_array_equal(first, second)
+    assert (first.numpy() != start).any(axis=1).all()
+
+
+def test_a_saved_model_writes_drawn_targets_to_the_character(tmp_path):
+    draw = random.Random(0)
+    targets = ["".join(draw.choices(AWKWARD, k=4)) for _ in range(8)]
+    inputs, model = list("abcdefgh"), small()
+    model.compile(Adafactor(0.05))
+    model.fit(inputs, targets, steps_per_epoch=200, verbose=0)
+    model.export(tmp_path, verbose=False, max_length=32)
+    assert Served(tmp_path).outputs(inputs=inputs) == targets
 
 
 def test_an_ensemble_gives_each_of_its_models_the_tokens():
