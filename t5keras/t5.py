@@ -193,7 +193,7 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
         super().summary(*args, **{"expand_nested": True, **kwargs})
 
     def get_config(self) -> dict[str, Any]:
-        return keras_config.to_config(self)
+        return {**keras_config.to_config(self), "vocabulary": self._vocabulary_state()}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "T5":

@@ -25,7 +25,6 @@ def to_config(model: Any) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "config": dataclasses.asdict(model.config),
         "tokenizer": tokenizer,
-        "vocabulary": model._vocabulary_state(),
         "settings": model.settings.to_dict(),
         "name": model.name,
         "trainable": model.trainable,
@@ -41,13 +40,15 @@ def from_config(cls: Any, config: dict[str, Any]) -> Any:
         shape, settings = T5Config(**config["config"]), Settings.from_dict(config["settings"])
         tokenizer = None if config["tokenizer"] is None else _tokenizer(**config["tokenizer"])
         options, frozen = {key: config[key] for key in ("name", "trainable", "dtype")}, set(config["frozen"])
+        rows = config.get("vocabulary", {"new": 0, "apart": False})
+        most = len(tokenizer.added_tokens) if tokenizer else 0
+        new, apart = whole_number("new", rows["new"], 0, most), bool(rows["apart"])
     except (AttributeError, KeyError, TypeError, ValueError, zlib.error) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise InputError(f"This model's config is damaged ({cause}). Copy or save its file again.") from None
     model = cls(shape, tokenizer, settings, **options)
-    if tokenizer is not None and "vocabulary" in config:
-        new = whole_number("new", config["vocabulary"]["new"], 0, len(tokenizer.added_tokens))
-        model._set_vocabulary(tokenizer, new, bool(config["vocabulary"]["apart"]))
+    if new:  # Only a `T5` has new tokens.
+        model._set_vocabulary(tokenizer, new, apart)
     for name, weight in model._named_weights().items():
         weight.trainable = name not in frozen
     return model

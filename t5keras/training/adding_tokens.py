@@ -44,18 +44,15 @@ class AddingTokens(ReadsText):
 
     def _set_vocabulary(self, tokenizer: Tokenizer, new: int, apart: bool, size: int | None = None) -> None:
         """Takes a tokenizer whose last `new` tokens may have rows `apart`. The caller then fills the rows."""
-        backbone, before = self.backbone, list(map(id, self.backbone.weights))
-        replaced = backbone.weights  # Held, so that no new weight gets the id of an old one.
-        end = tokenizer.vocab_size
+        backbone, before, end = self.backbone, self.backbone.weights, tokenizer.vocab_size
         with self.distribute_strategy.scope():
             vocabulary.set_apart(backbone, range(0))
             vocabulary.resize(backbone, size or backbone.config.vocab_size, tokenizer)
             vocabulary.set_apart(backbone, range(end - new * apart, end))
         self.tokenizer, self._new_tokens = tokenizer, new
-        if list(map(id, backbone.weights)) != before:
+        if list(map(id, backbone.weights)) != list(map(id, before)):
             self._weights_changed(keep_state=True)
         self._forget_traces()
-        del replaced
 
     def _place_new_rows(self) -> None:
         """Moves the rows of new tokens out of an embedding that has been frozen, or back once it is not."""
