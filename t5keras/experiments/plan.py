@@ -67,12 +67,9 @@ class Plan:
         elif data.task and data.target_length:
             decoding["max_length"] = data.target_length
         decoding |= self.experiment.model.decoding
-        tokenizer = self.tokenizer
-        if grown.typed_eos != tokenizer.typed_eos:
-            tokenizer = Tokenizer(tokenizer.model, **tokenizer.options | {"typed_eos": grown.typed_eos})
         return dataclasses.replace(
             self,
-            tokenizer=tokenizer,
+            tokenizer=self.tokenizer._replace(typed_eos=grown.typed_eos),
             new_tokens=list(grown.added_tokens[len(had) :]),
             settings=dataclasses.replace(self.settings, decoding=self.settings.decoding.replace(**decoding)),
         )

@@ -131,7 +131,11 @@ class Tokenizer:
         new = [token for token in dict.fromkeys(_strings(tokens, "token")) if not self._knows(token)]
         if not new:
             return self
-        return Tokenizer(self._model, **self.options | {"added_tokens": [*self._added_tokens, *new]})
+        return self._replace(added_tokens=[*self._added_tokens, *new])
+
+    def _replace(self, **changes: Any) -> "Tokenizer":
+        options: dict[str, Any] = {**self.options, **changes}
+        return self if options == self.options else Tokenizer(self._model, **options)
 
     def without_eos(self, text: str) -> str:
         """Drops a closing `</s>`, which older recipes type for the EOS. After an `<s>` it stays text."""

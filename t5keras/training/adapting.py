@@ -76,8 +76,7 @@ class Adapting(AddingTokens):
 
     def _take_tokens(self, saved: adapter_file.AdapterFile, old: Tokenizer) -> None:
         """The file's new tokens replace any of an earlier adapter."""
-        options = old.options | {"added_tokens": saved.added_tokens, "typed_eos": saved.typed_eos}
-        tokenizer = Tokenizer(old.model, **options)
+        tokenizer = old._replace(added_tokens=saved.added_tokens, typed_eos=saved.typed_eos)
         if tokenizer != old:
             new = tokenizer.vocab_size - (old.vocab_size - self._new_tokens)
             self._set_vocabulary(tokenizer, new, True, saved.config.vocab_size)
