@@ -107,12 +107,13 @@ class T5(TracedAnswers, Adapting, Fitting, FixedPolicy, TokenModel):
     def save_to_preset(self, folder: storage.Path, **options: Any) -> None:
         """Writes a folder that `from_preset` and Transformers open. `max_shard_size` is in bytes.
 
-        LoRA is merged into the saved kernels. What it or adapters trained also goes, on its own, into
+        LoRA is merged into the saved kernels. If only it or adapters train, their weights also go into
         `adapter.safetensors`. Of several workers, only the chief writes.
         """
         if self._is_chief:
             config, weights = self.config._without_lora(), additions.Merged(self.backbone)
-            write_adapter = self.save_adapter if self.config._additions else None
+            is_frozen = not adapter_file.trains_base(self.config, self._named_weights())
+            write_adapter = self.save_adapter if self.config._additions and is_frozen else None
             save_preset(folder, config, weights, self.tokenizer, self.settings, write_adapter, **options)
 
     def export(

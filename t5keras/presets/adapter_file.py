@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from t5keras.config import TOKEN_WEIGHTS, T5Config
-from t5keras.errors import DataWarning, InputError, first_line
+from t5keras.errors import InputError, first_line
 from t5keras.hub import Folder
 from t5keras.io import storage
 from t5keras.io.json_files import check_version
@@ -90,9 +89,11 @@ def write(
     """The rows of added tokens are read from `merged`, the weights as a preset would hold them."""
     if not config._additions:
         raise InputError("This model has neither adapters nor LoRA. Save it whole, with save_to_preset.")
-    if any(variable.trainable and not config._trains(name) for name, variable in variables.items()):
-        message = "The base model's weights are trainable, and an adapter file leaves out what they learn."
-        warnings.warn(message, DataWarning, stacklevel=3)
+    if trains_base(config, variables):
+        raise InputError(
+            "The base model's weights are trainable, and an adapter file would leave out what they learn. "
+            "Save the model whole, with save_to_preset."
+        )
     tensors: dict[str, Any] = {
         name: variables[name] for name in filter(config._trains, config.weight_shapes())
     }
@@ -149,6 +150,10 @@ def read(path: storage.Path) -> AdapterFile:
     for entry in entries.values():
         entry.check()
     return AdapterFile(path, config, settings, added_tokens, entries, about.get("typed_eos") is True, first)
+
+
+def trains_base(config: T5Config, variables: Mapping[str, Any]) -> bool:
+    return any(variable.trainable and not config._trains(name) for name, variable in variables.items())
 
 
 def is_adapter(path: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import seqio
+import tensorflow as tf
 
 from t5keras.errors import InputError
 from t5keras.postprocessors import UNLABELLED
@@ -65,6 +66,19 @@ def labelled_split(task: Provider, split: str | None) -> str:
                 f"The {split} split of {leaf.name} has no labels, so it has no loss. Name another."
             )
     return split
+
+
+def only_labelled(task: Provider, examples: tf.data.Dataset) -> tf.data.Dataset:
+    """Leaves out the tokenized examples whose target says that they have no label."""
+    feature = task.output_features["targets"]
+    ids = [*feature.vocabulary.encode_tf(tf.constant(UNLABELLED)).numpy(), feature.vocabulary.eos_id]
+    mark = tf.constant(ids if feature.add_eos else ids[:-1], tf.int32)
+
+    def is_labelled(example: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        start = tf.pad(example["targets"], [[0, len(mark)]])[: len(mark)]
+        return tf.reduce_any(start != mark) | (tf.size(example["targets"]) != len(mark))
+
+    return examples.filter(tf.autograph.experimental.do_not_convert(is_labelled))
 
 
 def split_to_show(task: "str | Provider") -> str:

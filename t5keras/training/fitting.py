@@ -197,11 +197,10 @@ class Fitting(ReadsText, keras.Model):
                 raise InputError("Only a task or a mixture has splits. Leave out split.")
             return self._examples_of(x, "")
         from t5keras import registry
-        from t5keras.registry.splits import labelled_split
+        from t5keras.registry.splits import labelled_split, only_labelled
 
-        return self._examples_of(
-            x, labelled_split(registry.get_task(x, self._text_encoder().tokenizer), split)
-        )
+        task = registry.get_task(x, self._text_encoder().tokenizer)
+        return only_labelled(task, self._examples_of(x, labelled_split(task, split)))
 
     def _examples_of(self, x: Any, split: str, seed: int | None = None, repeat: bool = False) -> Any:
         """Reads a split of a seqio task or mixture. Other examples pass through."""

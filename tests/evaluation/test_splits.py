@@ -53,11 +53,13 @@ def test_without_validation_data_every_way_of_scoring_refuses(model, unscorable)
 
 def test_a_named_split_is_scored(model, monkeypatch):
     colours = task(splits=["train"], **SCORED)
+    partly = task(pairs=[*PAIRS, *UNLABELLED], splits=["test"])
     assert evaluate_task(Scripted(PAIRS[:3]), colours, "train")["colours"].metrics == {"accuracy": 75}
     inputs, targets = zip(*PAIRS, strict=True)
     tokens = sum(map(len, model.tokenizer.encode_batch(targets)))
     expected = -model.score(inputs, targets).sum() / tokens
     assert model.evaluate(colours, split="train", verbose=0)[0] == pytest.approx(expected, rel=1e-3)
+    assert model.evaluate(partly, split="test", verbose=0)[0] == pytest.approx(expected, rel=1e-3)
     monkeypatch.setattr(keras.Model, "fit", lambda self, x, validation_data, **_: validation_data)
     (batch,) = model.fit(["a"], ["b"], validation_data=(colours, "train"))
     assert (batch["decoder_target_tokens"].numpy() > 0).sum() == tokens

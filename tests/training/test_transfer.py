@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from t5keras import T5, Adafactor, DataWarning, Ensemble, GradualUnfreezing, InputError, T5Config, T5Encoder
+from t5keras import T5, Adafactor, Ensemble, GradualUnfreezing, InputError, T5Config, T5Encoder
 from t5keras.cli.main import main
 from t5keras.presets.load import open_preset
 from t5keras.training.unfreezing import first_episode
@@ -123,8 +123,12 @@ def test_a_frozen_stack_stays_frozen_and_what_a_file_would_lose_is_noticed(tmp_p
     model.enable_lora(2)
     assert count(model.trainable_weights) == 2 * 2 * 2 * (16 + 8) + 16  # And the new row.
     model.backbone.encoder.trainable = True
-    with pytest.warns(DataWarning, match="leaves out what they learn"):
+    with pytest.raises(InputError, match="leave out what they learn"):
         model.save_adapter(tmp_path)
+    model.save_to_preset(tmp_path / "whole")
+    assert not (tmp_path / "whole/adapter.safetensors").exists()
+    model.backbone.encoder.trainable = False
+    model.save_adapter(tmp_path)
     other = tiny.text_model()
     other.add_tokens(["}"])
     with pytest.raises(InputError, match="added tokens"):
