@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from t5keras.config import T5Config
+from t5keras.data.strings import TextEncoder
 from t5keras.errors import InputError
 from t5keras.io import storage
 from t5keras.layers.base import Tensor
@@ -62,14 +63,28 @@ class Ensemble(TracedAnswers, Fitting, TokenModel):
 
     def add_tokens(self, tokens: Sequence[str]) -> None:
         """Adds tokens to each of the models."""
-        models = self._members()
-        if any(model.tokenizer != self.tokenizer for model in models):
-            raise InputError(
-                "A model's vocabulary has changed since it joined this ensemble. Make a new one."
-            )
-        for model in models:
+        self._text_encoder()  # Refuses models that differ, before any of them changes.
+        for model in self._members():
             model.add_tokens(tokens)
-        self.tokenizer = self._text_encoder().tokenizer.with_tokens(tokens)
+        self._follow_vocabulary()
+
+    def _text_encoder(self) -> TextEncoder:
+        if any(model.tokenizer != self.tokenizer for model in self._members()):
+            self._follow_vocabulary()
+        return super()._text_encoder()
+
+    def _trained_models(self) -> tuple[Any, ...]:
+        return self, *self._members()
+
+    def _follow_vocabulary(self) -> None:
+        """The models may gain tokens after they join, as each one's own `fit` adds them."""
+        models = self._members()
+        if any(model.tokenizer != models[0].tokenizer for model in models):
+            raise InputError(
+                "The models of this ensemble have gained different tokens since they joined it. Give all "
+                "the same with the ensemble's add_tokens before they train, or fit with add_tokens=False."
+            )
+        self.tokenizer = models[0].tokenizer
         self.backbone.config = self.config.replace(vocab_size=min(each.config.vocab_size for each in models))
         self.train_function = self.test_function = self.predict_function = None
         self._forget_traces()

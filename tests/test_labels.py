@@ -35,6 +35,10 @@ def test_targets_are_labels_if_they_repeat_or_continue_the_earlier_ones(targets,
     assert found == (expected and tuple(expected.split()))
 
 
+def test_a_label_is_kept_as_it_was_most_often_written():
+    assert labels_after(["no ", "no", "no", " yes", " yes", "yes"]) == (" yes", "no")
+
+
 def test_repeated_programs_are_no_labels():
     assert labels_after(["if a:\n  b", "if c:\n  d"] * 3) is None
 
@@ -53,6 +57,8 @@ def test_classify_chooses_among_the_trained_labels_and_refuses_another(model):
     np.testing.assert_allclose(model.classify("one"), odds / odds.sum(), rtol=1e-3)
     with pytest.raises(InputError, match=r"'Billing'.*nearest is 'Billing, refunds'"):
         model.classify("one", ["Billing", "login"])
+    typed = model.classify("one", [f"{label} </s>" for label in LABELS])
+    np.testing.assert_array_equal(typed, model.classify("one"))
     model.labels = None
     with pytest.raises(InputError, match="no labels of its own"):
         model.classify("one")
@@ -65,10 +71,22 @@ def test_labels_follow_what_the_model_is_trained_on_next(model):
         ((pairs.batch(3),), ["no", "yes"]),
         ((TEXTS, TEXTS), None),
         ((task(splits=["train"], postprocess_fn=classes),), ["blue", "white"]),
+        ((pairs.map(lambda x, y: {"inputs": x, "targets": y}),), ["no", "yes"]),
         ((pairs.repeat(),), None),
     ]:
         model.fit(*data)
         assert model.labels == expected
+
+
+def test_an_ensemble_gives_its_models_the_labels_even_of_an_iterator(model):
+    ensemble = Ensemble([model])
+    ensemble.fit(iter(TEXTS), iter(["yes", "no"] * 2), add_tokens=False)
+    assert ensemble.labels == model.labels == ["no", "yes"]
+
+
+def test_reading_a_data_set_ahead_logs_nothing(model, capfd):
+    model.fit(tf.data.Dataset.from_tensor_slices((TEXTS, TARGETS)).repeat(50))
+    assert len(capfd.readouterr().err.splitlines()) < 10
 
 
 def test_labels_are_saved_with_the_model(model, tmp_path):

@@ -28,7 +28,7 @@ class Seen(NamedTuple):
 def look_ahead(text_encoder: TextEncoder, x: Any, y: Any = None) -> Seen:
     """Reads lists whole, and the start of a data set. Tasks, ids and features have no text to read."""
     if isinstance(x, tf.data.Dataset):
-        if y is None and _holds_text(x.element_spec):
+        if y is None and holds_text(x.element_spec):
             return _start_of(x, TensorEncoder(text_encoder))
     elif y is not None and not are_features(x) and not _is_not_a_list(x):
         x, y = as_list(x, "inputs"), as_list(y, "targets")  # An iterator can be read only once.
@@ -40,14 +40,14 @@ def _is_not_a_list(x: Any) -> bool:
     return isinstance(x, str | os.PathLike | tf.distribute.DistributedDataset) or hasattr(x, "get_dataset")
 
 
-def _pair(element: Any) -> tuple:
+def pair_of(element: Any) -> tuple:
     if isinstance(element, Mapping):
         return (element["inputs"], element["targets"]) if {"inputs", "targets"} <= element.keys() else ()
     return element[:2] if isinstance(element, tuple) else ()
 
 
-def _holds_text(spec: Any) -> bool:
-    pair = _pair(spec)
+def holds_text(spec: Any) -> bool:
+    pair = pair_of(spec)
     if len(pair) != 2 or isinstance(pair[0], tuple):
         return False
     parts = [*tf.nest.flatten(pair[0])[:1], pair[1]]
@@ -57,7 +57,7 @@ def _holds_text(spec: Any) -> bool:
 def _start_of(dataset: tf.data.Dataset, encoder: TensorEncoder) -> Seen:
     @tf.autograph.experimental.do_not_convert
     def texts(*parts: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        inputs, targets = _pair(parts if len(parts) > 1 else parts[0])
+        inputs, targets = pair_of(parts if len(parts) > 1 else parts[0])
         return tf.reshape(encoder.render(inputs), [-1]), tf.reshape(targets, [-1])
 
     if _runs_a_generator(dataset):
@@ -65,7 +65,8 @@ def _start_of(dataset: tf.data.Dataset, encoder: TensorEncoder) -> Seen:
         batches: Any = (texts(element) for element in elements)
     else:
         most = _MOST_OF_KNOWN_LENGTH if dataset.cardinality() >= 0 else _MOST_OF_A_STREAM
-        batches = dataset.map(texts).rebatch(1000)
+        # Not `rebatch`, with which TensorFlow 2.22 logs an error for each single string.
+        batches = dataset.map(texts).unbatch().batch(1000)
     inputs, targets, size = list[bytes](), list[bytes](), 0
     for batch in batches:
         for kept, part in zip((inputs, targets), batch, strict=True):

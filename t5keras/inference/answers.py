@@ -121,9 +121,9 @@ class Answers(ReadsText):
         if labels is None and self.labels is None:
             raise InputError("This model has no labels of its own. Pass the labels to choose among.")
         labels = as_list(self.labels if labels is None else labels, "labels")
-        if self.labels is not None:
-            labels = as_trained(labels, self.labels)
         encoder, batch_size = self._text_encoder(), _checked(batch_size)
+        if self.labels is not None:
+            labels = as_trained(labels, self.labels, encoder.tokenizer.without_eos)
         examples, single = encoder.examples(inputs)
         label_ids, ids = encoder.labels(labels), encoder.inputs(examples)
         with self._running():

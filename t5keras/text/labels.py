@@ -2,7 +2,7 @@
 
 import collections
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from t5keras.errors import InputError
 
@@ -18,13 +18,15 @@ def labels_after(targets: Iterable[str], earlier: Sequence[str] | None = None) -
     `earlier` labels stay if the targets continue them: half or more are known, or all are one label.
     """
     known = {label.strip(): label for label in earlier or ()}
-    spellings, counts = dict(known), collections.Counter[str]()
+    written, counts = collections.Counter[str](), collections.Counter[str]()
     for label in targets:
         key = label.strip()
-        spellings.setdefault(key, label)
+        written[label] += 1
         counts[key] += 1
         if len(counts) > MAX_LABELS or len(key) > _LONGEST_LABEL or "\n" in key:
             return None
+    # A stray space may be a token, so a label is scored as it was most often written.
+    spellings = known | {label.strip(): label for label, _ in reversed(written.most_common())}
     repeated = sum(count > 1 for count in counts.values())
     if known and counts and (2 * len(counts.keys() & known) >= len(counts) or len(counts) == repeated == 1):
         return tuple(sorted(spellings.values()))
@@ -33,9 +35,12 @@ def labels_after(targets: Iterable[str], earlier: Sequence[str] | None = None) -
     return None
 
 
-def as_trained(labels: Sequence[str], trained: Sequence[str]) -> list[str]:
+def as_trained(
+    labels: Sequence[str], trained: Sequence[str], without_eos: Callable[[str], str] = str
+) -> list[str]:
     """Returns `labels` as the model learned to write them, or refuses one that it was not trained on."""
-    known = {label.strip(): label for label in trained}
+    known = {without_eos(label).strip(): label for label in trained}
+    labels = [without_eos(label) if isinstance(label, str) else label for label in labels]
     for label in labels:
         if not isinstance(label, str) or label.strip() not in known:
             by_case = {key.casefold(): key for key in known}

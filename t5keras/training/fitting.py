@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
@@ -58,6 +58,7 @@ class Fitting(ReadsText, keras.Model):
         _refuse_class_weight(class_weight)
         if not isinstance(add_tokens, bool):
             raise InputError("add_tokens must be True or False. Give a list of tokens to model.add_tokens.")
+        y = list(y) if isinstance(y, Iterator) else y  # The labels are read from it too.
         if add_tokens:
             x, y, validation_data = add_missing_tokens(self, x, y, validation_data)
         batcher = Batcher(self.config, self._text_encoder, self._static_shapes, counts_changed=add_tokens)
@@ -82,9 +83,9 @@ class Fitting(ReadsText, keras.Model):
             train = batcher.batches(train, batch_size, seed, repeat)
             if held_out is not None:
                 held_out = batcher.batches(held_out, validation_batch_size or batch_size)
-            self.labels = labels_after_fit(
-                x, y, 0 if validation_data is not None else validation_split, self.tokenizer, self.labels
-            )
+            share = 0 if validation_data is not None else validation_split
+            for model in self._trained_models():
+                model.labels = labels_after_fit(x, y, share, self.tokenizer, model.labels)
         if not isinstance(callbacks, keras.callbacks.CallbackList):
             notices = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: batcher.report_cuts())
             callbacks = [*keras.tree.flatten(callbacks or []), notices]
@@ -161,6 +162,10 @@ class Fitting(ReadsText, keras.Model):
         """Keras's `train_on_batch`, on seqio's features."""
         _refuse_class_weight(class_weight)
         return super().train_on_batch(x, y, sample_weight, return_dict=return_dict)
+
+    def _trained_models(self) -> tuple[Any, ...]:
+        """The models whose weights `fit` changes."""
+        return (self,)
 
     def _fit_iterator(self, iterator: Any, **kwargs: Any) -> keras.callbacks.History:
         """Runs Keras's `fit` on an iterator of global batches that the caller keeps, to save its position."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from t5keras.data.look_ahead import holds_text, pair_of
 from t5keras.data.strings import as_list
 from t5keras.text.labels import labels_after
 from t5keras.text.tokenizer import Tokenizer
@@ -23,9 +24,7 @@ def labels_after_fit(
         return labels_of(x)
     targets: Iterable[str] = ()
     if isinstance(x, tf.data.Dataset):
-        spec = x.element_spec
-        has_text = isinstance(spec, tuple) and len(spec) > 1 and getattr(spec[1], "dtype", None) == tf.string
-        if has_text and 0 < x.cardinality() <= _MOST_READ:
+        if holds_text(x.element_spec) and 0 < x.cardinality() <= _MOST_READ:
             targets = _targets(x)
     elif y is not None:
         given = as_list(y, "targets")
@@ -36,6 +35,9 @@ def labels_after_fit(
 
 
 def _targets(dataset: tf.data.Dataset) -> Iterator[str]:
-    targets = dataset.map(tf.autograph.experimental.do_not_convert(lambda *parts: tf.reshape(parts[1], [-1])))
-    for batch in targets.rebatch(4096).as_numpy_iterator():
+    @tf.autograph.experimental.do_not_convert
+    def targets(*parts: Any) -> tf.Tensor:
+        return tf.reshape(pair_of(parts if len(parts) > 1 else parts[0])[1], [-1])
+
+    for batch in dataset.map(targets).unbatch().batch(4096).as_numpy_iterator():
         yield from (text.decode(errors="replace") for text in np.ravel(batch))

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from t5keras import T5, Adafactor, Ensemble, MeshT5, Tokenizer
 from t5keras.data import look_ahead
-from t5keras.errors import DataWarning
+from t5keras.errors import DataWarning, InputError
 from tests import tiny
 from tests.export.served import Served
 from tests.text.any_text import AWKWARD
@@ -209,3 +209,12 @@ def test_an_ensemble_gives_each_of_its_models_the_tokens():
     ensemble.fit(INPUTS, TARGETS, steps_per_epoch=60, verbose=0)
     assert [model.tokenizer.added_tokens for model in (ensemble, *models)] == [TOKENS] * 3
     assert ensemble.generate(INPUTS) == TARGETS
+
+
+def test_an_ensemble_follows_the_tokens_that_its_models_gain_and_refuses_different_ones():
+    ensemble = Ensemble(models := [small(seed) for seed in range(2)])
+    models[0].add_tokens(TOKENS)
+    with pytest.raises(InputError, match="different tokens"):
+        ensemble.score(INPUTS, TARGETS)
+    models[1].add_tokens(TOKENS)
+    np.testing.assert_array_equal(ensemble.score(INPUTS, TARGETS), Ensemble(models).score(INPUTS, TARGETS))
