@@ -33,7 +33,7 @@ def place(request, tmp_path):
     """Gives a function that returns the preset in `tmp_path`: there, or as a copy at a URL."""
 
     def upload():
-        for path in tmp_path.iterdir():
+        for path in tmp_path.glob("[!.]*"):
             storage.write_bytes(f"ram://{tmp_path.name}/{path.name}", path.read_bytes())
         return f"ram://{tmp_path.name}"
 
