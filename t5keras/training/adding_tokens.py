@@ -1,12 +1,16 @@
 """Lets the vocabulary of a `T5` grow, and keeps it with the weights."""
 
+import functools
 import json
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from t5keras.data.reads_text import ReadsText
+from t5keras.errors import InputError
 from t5keras.models import vocabulary
 from t5keras.models.backbone import Backbone
 from t5keras.text.tokenizer import Tokenizer
@@ -81,3 +85,36 @@ class AddingTokens(ReadsText):
             options, state = json.loads(np.asarray(store[_KEY]).tobytes())
             if (options, state) != (self.tokenizer.options, self._vocabulary_state()):
                 self._set_vocabulary(Tokenizer(self.tokenizer.model, **options), **state)
+        elif self.tokenizer is not None:  # The first release's file, whose model read `</s>` as text.
+            self.tokenizer = self.tokenizer._replace(typed_eos=False)
+
+    @functools.cached_property
+    def _checkpointed_tokens(self) -> "_CheckpointedTokens":
+        return _CheckpointedTokens(self)
+
+    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        children = super()._trackable_children(save_type, **kwargs)  # type: ignore[misc]
+        if save_type != "checkpoint" or self.tokenizer is None:
+            return children
+        return {**children, _KEY: self._checkpointed_tokens}
+
+
+class _CheckpointedTokens(tf.train.experimental.PythonState):
+    """Names the added tokens in a `tf.train.Checkpoint`. Otherwise `fit` would start their rows anew."""
+
+    def __init__(self, model: AddingTokens) -> None:
+        self._model: Any = weakref.proxy(model)
+
+    def serialize(self) -> str:
+        return json.dumps([self._model.tokenizer.options, self._model._vocabulary_state()])
+
+    def deserialize(self, string_value: str) -> None:
+        model, (options, state) = self._model, json.loads(string_value)
+        if (options, state) == (model.tokenizer.options, has := model._vocabulary_state()):
+            return
+        if state["apart"] or has["apart"] or state["size"] != has["size"]:
+            raise InputError(
+                "This checkpoint's added tokens need other weights than this model has. Make the model as "
+                f"the saved one was made, and before restoring call add_tokens({options['added_tokens']})."
+            )
+        model._set_vocabulary(Tokenizer(model.tokenizer.model, **options), **state)

@@ -4,6 +4,7 @@ import functools
 import io
 import random
 
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -218,3 +219,28 @@ def test_an_ensemble_follows_the_tokens_that_its_models_gain_and_refuses_differe
         ensemble.score(INPUTS, TARGETS)
     models[1].add_tokens(TOKENS)
     np.testing.assert_array_equal(ensemble.score(INPUTS, TARGETS), Ensemble(models).score(INPUTS, TARGETS))
+
+
+def test_a_tf_checkpoint_brings_its_tokens_or_names_them(tmp_path):
+    saved, fresh = small(), small(seed=1)
+    saved.add_tokens(["{", "}"])
+    path = tf.train.Checkpoint(model=saved).write(str(tmp_path / "plain"))
+    tf.train.Checkpoint(model=fresh).read(path).assert_consumed()
+    assert fresh.tokenizer == saved.tokenizer
+    np.testing.assert_array_equal(tiny.weights(fresh), tiny.weights(saved))
+
+    saved.enable_lora(2)
+    path = tf.train.Checkpoint(model=saved).write(str(tmp_path / "lora"))
+    with pytest.raises(InputError, match=r"add_tokens\(\['{', '}'\]\)"):
+        tf.train.Checkpoint(model=small(lora_rank=2)).read(path)
+    (fresh := small(seed=1, lora_rank=2)).add_tokens(["{", "}"])
+    tf.train.Checkpoint(model=fresh).read(path).assert_consumed()
+    np.testing.assert_array_equal(fresh.backbone.new_rows.table, saved.backbone.new_rows.table)
+
+
+def test_a_weights_file_without_a_vocabulary_reads_a_typed_eos_as_text(tmp_path):
+    (model := small()).save_weights(path := tmp_path / "model.weights.h5")
+    with h5py.File(path, "r+") as file:
+        del file["vars/vocabulary"]
+    model.load_weights(path)
+    assert not model.tokenizer.typed_eos
