@@ -1,9 +1,15 @@
 """The paper's tasks and mixtures. Importing this package adds them to seqio's registries."""
 
-from t5keras.registry import DEFAULT_OUTPUT_FEATURES
-from t5keras.tasks import c4, cnn_dailymail, dpr, glue, squad, super_glue, wmt  # noqa: F401
+import importlib
 
-# isort: split
-from t5keras.tasks import mixtures  # noqa: F401  A mixture needs its tasks to be registered first.
+import seqio
+
+from t5keras.registry import DEFAULT_OUTPUT_FEATURES
+
+_others = set(seqio.TaskRegistry.names())
+# A mixture needs its tasks to be registered first.
+for _module in ("c4", "cnn_dailymail", "dpr", "glue", "squad", "super_glue", "wmt", "mixtures"):
+    importlib.import_module(f"{__name__}.{_module}")
+_NAMES = frozenset(seqio.TaskRegistry.names()) - _others  # Training adds no tokens for these.
 
 __all__ = ["DEFAULT_OUTPUT_FEATURES"]

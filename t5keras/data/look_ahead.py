@@ -26,7 +26,7 @@ class Seen(NamedTuple):
 
 
 def look_ahead(text_encoder: TextEncoder, x: Any, y: Any = None) -> Seen:
-    """Reads lists whole, and the start of a data set. Tasks, ids and features have no text to read."""
+    """Reads lists whole, and the start of a data set. Ids and features have no text to read."""
     if isinstance(x, tf.data.Dataset):
         if y is None and holds_text(x.element_spec):
             return _start_of(x, TensorEncoder(text_encoder))

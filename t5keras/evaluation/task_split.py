@@ -43,9 +43,11 @@ class TaskSplit:
 def text_of(task: seqio.Task, example: Mapping[str, Any], name: str) -> str:
     """Returns an example's `inputs` or `targets` as they were before tokenizing, if the task kept that."""
     text = example.get(f"{name}_pretokenized")
+    vocabulary = task.output_features[name].vocabulary
     if isinstance(text, bytes):
-        return text.decode(errors="replace")
-    return str(task.output_features[name].vocabulary.decode(example[name].tolist()))
+        text = text.decode(errors="replace")
+        return vocabulary.tokenizer.without_eos(text) if isinstance(vocabulary, registry.Vocabulary) else text
+    return str(vocabulary.decode(example[name].tolist()))
 
 
 def read_tasks(

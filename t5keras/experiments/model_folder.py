@@ -153,7 +153,7 @@ def _other_experiment(folder: str, plan: Plan) -> str | None:
             free.add("evaluation.split")
         if "model.add_tokens" not in new and old.get("model.add_tokens") is False:  # Its default.
             free.add("model.add_tokens")
-    for values in (old, new):  # Only a file has tokens to find.
+    for values in (old, new):  # A run that resumes keeps the tokens that it has.
         values.setdefault("model.add_tokens", bool(plan.train))
     for key in {**old, **new}:
         if old.get(key) != new.get(key) and key not in free:

@@ -32,7 +32,7 @@ class Model:
     preset: str | None = None
     load_weights: bool = True
     vocabulary: str | None = None
-    add_tokens: bool | list[str] | None = None  # By default, what `data.train` needs.
+    add_tokens: bool | list[str] | None = None  # By default, what a file or a task of your own needs.
     decoding: dict[str, Any] = field(default_factory=dict)
     shape: dict[str, Any] = field(default_factory=dict)
 
@@ -197,9 +197,9 @@ class Experiment:
             raise InputError("Give model.preset, such as t5-small, or model.vocabulary for a new model.")
         if self.trainer.steps is None and (self.data.tokens_per_batch or self.data.text):
             raise InputError("Give trainer.steps: text and packed batches are not counted in epochs.")
-        if self.model.add_tokens is True and not self.data.train:
+        if self.model.add_tokens is True and self.data.text:
             raise InputError(
-                "model.add_tokens: true reads the file in data.train. Otherwise, list the tokens."
+                "model.add_tokens: true reads data.train or data.task. For text, list the tokens."
             )
         data, evaluation = self.data, self.evaluation
         has_file = bool(data.train and (data.validation or data.validation_fraction))

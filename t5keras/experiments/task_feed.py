@@ -25,8 +25,10 @@ from t5keras.registry.reading import first_split, splits_of
 from t5keras.registry.registration import labels_of
 from t5keras.registry.sizes import num_examples
 from t5keras.registry.splits import NoHeldOutSplit, held_out_split
+from t5keras.registry.training_text import training_text
 from t5keras.sources.data_dir import set_data_dir
 from t5keras.t5 import T5
+from t5keras.text.missing_tokens import missing_tokens
 
 _SPLIT_KEY = "evaluation.split"
 _HELD_OUT_EXAMPLES = 256
@@ -37,6 +39,14 @@ def load_registry(experiment: Experiment) -> None:
     if experiment.data.data_dir is not None:
         set_data_dir(experiment.data.data_dir)
     load_tasks(experiment.imports)
+
+
+def with_new_tokens(plan: Plan) -> Plan:
+    """Adds to the plan what its tasks need."""
+    load_registry(plan.experiment)
+    data, grown = plan.experiment.data, plan.tokenizer.with_tokens(plan.new_tokens)
+    tokens = missing_tokens(grown, *training_text(_task_of(data), data.split or "train"))
+    return plan.ending_with(grown.with_tokens(tokens))
 
 
 class TaskFeed:

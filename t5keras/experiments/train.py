@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import sys
 from typing import Any
 
 import keras
@@ -21,6 +22,7 @@ from t5keras.experiments.supervisor import Supervisor
 from t5keras.experiments.validation import Validation
 from t5keras.io import storage
 from t5keras.presets.load import open_preset
+from t5keras.text.missing_tokens import describe
 from t5keras.workers import Workers
 
 
@@ -51,6 +53,11 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
     experiment, workers = plan.experiment, Workers(strategy or tf.distribute.get_strategy())
     keras.utils.set_random_seed(experiment.trainer.seed)
     shard = (workers.index, workers.count) if experiment.runtime.shard_sources else (0, 1)
+    known = plan.new_tokens
+    if experiment.data.task and experiment.model.add_tokens is not False:
+        from t5keras.experiments.task_feed import with_new_tokens  # Only now, as seqio is slow to import.
+
+        plan = with_new_tokens(plan)
     feed, tasks = feeds.open_data(plan, shard)
     steps, steps_per_epoch = plan.schedule(feed.num_examples)
 
@@ -62,9 +69,12 @@ def _run(plan: Plan, folder: str, overwrite: bool, strategy: tf.distribute.Strat
             inputs = run_inputs.of_run(plan, folder, files, names)
             resumes = model_folder.check_model_folder(folder, plan, overwrite, inputs)
         if workers.of_chief(resumes):
-            plan, new_tokens = _reading_text_as_before(plan, folder), plan.new_tokens
-            if plan.new_tokens != new_tokens:  # Tasks are bound to the vocabulary.
+            fresh, plan = plan, _reading_text_as_before(plan, folder)
+            # Tasks are bound to the vocabulary.
+            if (plan.tokenizer, plan.new_tokens) != (fresh.tokenizer, fresh.new_tokens):
                 feed, tasks = feeds.open_data(plan, shard)
+        elif workers.is_chief and (found := plan.new_tokens[len(known) :]):
+            print(describe(found, "--set model.add_tokens=false"), file=sys.stderr)
         model = make_model(plan, strategy)
         model.labels = feed.labels
         stream = feeds.open_stream(plan, feed, model, shard)

@@ -8,6 +8,7 @@ import seqio
 import tensorflow as tf
 
 from t5keras.errors import InputError
+from t5keras.text import graph_ops
 from t5keras.text.tokenizer import Tokenizer
 
 DEFAULT_PRESET = "t5-small"
@@ -54,7 +55,8 @@ class Vocabulary(seqio.Vocabulary):
         return self.tokenizer.vocab_size
 
     def _encode(self, text: str | bytes) -> list[int]:
-        return self.tokenizer.encode(text.decode() if isinstance(text, bytes) else text, add_eos=False)
+        text = text.decode() if isinstance(text, bytes) else text
+        return self.tokenizer.encode(self.tokenizer.without_eos(text), add_eos=False)
 
     def _decode(self, ids: Iterable[int]) -> str:
         return self.tokenizer.decode(ids)
@@ -62,6 +64,8 @@ class Vocabulary(seqio.Vocabulary):
     # AutoGraph would otherwise rewrite all the code that finds and loads the tokenizer.
     @tf.autograph.experimental.do_not_convert
     def _encode_tf(self, strings: Any) -> Any:
+        if self.tokenizer.typed_eos:  # seqio appends the EOS itself.
+            strings = graph_ops.without_eos(strings)
         return self.tokenizer.encode_tf(strings, add_eos=False)
 
     @tf.autograph.experimental.do_not_convert

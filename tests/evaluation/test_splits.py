@@ -65,6 +65,11 @@ def test_a_named_split_is_scored(model, monkeypatch):
     assert (batch["decoder_target_tokens"].numpy() > 0).sum() == tokens
 
 
+def test_a_typed_eos_is_no_part_of_a_tasks_target():
+    typed = task(pairs=[(text, f"{colour} </s>") for text, colour in PAIRS], **SCORED)
+    assert evaluate_task(Scripted(PAIRS[:3]), typed)["colours"].metrics == {"accuracy": 75}
+
+
 def test_a_split_without_labels_has_no_loss_even_if_it_is_named(model):
     with pytest.raises(InputError, match="has no labels"):
         model.evaluate(task(pairs=UNLABELLED, splits=["test"]), split="test")

@@ -172,11 +172,11 @@ def test_changed_weights_and_a_changed_corpus_are_noticed(here, capsys):
     assert "another model" in capsys.readouterr().err
 
 
-def test_a_changed_file_of_a_task_is_noticed(here, capsys):
+def test_a_task_gets_its_tokens_and_a_change_of_its_file_is_noticed(here, capsys):
     (here / "team.py").write_text(
         "import seqio, t5keras\n"
         "t5keras.registry.add_task('lines', source=seqio.TextLineDataSource({'train': 'corpus.txt'}),\n"
-        "    preprocessors=[lambda lines: lines.map(lambda line: {'inputs': line, 'targets': line})])\n"
+        "    preprocessors=[lambda lines: lines.map(lambda line: {'inputs': line, 'targets': line + '}'})])\n"
     )
     command = [
         "tune.yaml",
@@ -189,6 +189,7 @@ def test_a_changed_file_of_a_task_is_noticed(here, capsys):
     ]
     command += ["data.task=lines", "trainer.steps=1", "evaluation.keep_best=false"]
     assert train(*command) == 0
+    assert open_preset("tasks").tokenizer.added_tokens == ("}",)
     (here / "corpus.txt").write_text("the cat\n")
     assert train(*command) == 2
     assert "other data" in capsys.readouterr().err

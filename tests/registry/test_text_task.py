@@ -55,7 +55,7 @@ def ids_of(examples):
 
 @pytest.mark.parametrize("max_tokens", [None, 9000])
 def test_a_restored_iterator_goes_on_with_the_same_examples(
-    folder, letters, tmp_path_factory, monkeypatch, max_tokens
+    folder, letters, tmp_path_factory, monkeypatch, capsys, max_tokens
 ):
     monkeypatch.setattr(
         chunks, "_DOCUMENTS", 2
@@ -63,12 +63,13 @@ def test_a_restored_iterator_goes_on_with_the_same_examples(
 
     def stream():
         task = text_task(folder, "span_corruption", max_tokens=max_tokens).replace(shuffle_buffer_size=20)
-        return Stream(read(task, letters).padded_batch(100))
+        return Stream(lambda _: read(task, letters).padded_batch(100))
 
     prefix, unbroken, resumed = str(tmp_path_factory.mktemp("run") / "position"), stream(), stream()
     next(unbroken)
-    assert unbroken.save(prefix)
+    unbroken.save(prefix)
     resumed.restore(prefix, 1)
+    assert "used batches" not in capsys.readouterr().err
     for _ in range(6):  # Into the third pass.
         np.testing.assert_array_equal(next(resumed)["inputs"], next(unbroken)["inputs"])
 
@@ -93,7 +94,7 @@ def test_a_fault_deep_in_a_file_is_reported_with_its_line(tmp_path, letters):
     )
     task = text_task(tmp_path, "lm")
     with pytest.raises(InputError, match=r"a\.jsonl, line 1201: not valid JSON"):
-        next(Stream(read(task, letters).batch(100)))
+        next(Stream(lambda _: read(task, letters).batch(100)))
 
 
 def test_c4_is_registered_under_every_objective():

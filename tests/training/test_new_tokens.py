@@ -1,6 +1,7 @@
 """`fit` adds the tokens that its text needs, and they go wherever the weights go."""
 
 import functools
+import importlib
 import io
 import random
 
@@ -15,6 +16,7 @@ from t5keras import T5, Adafactor, Ensemble, MeshT5, Tokenizer
 from t5keras.data import look_ahead
 from t5keras.errors import DataWarning, InputError
 from tests import tiny
+from tests.evaluation.stand_ins import task
 from tests.export.served import Served
 from tests.text.any_text import AWKWARD
 
@@ -244,3 +246,18 @@ def test_a_weights_file_without_a_vocabulary_reads_a_typed_eos_as_text(tmp_path)
         del file["vars/vocabulary"]
     model.load_weights(path)
     assert not model.tokenizer.typed_eos
+
+
+def test_a_task_of_the_users_gets_its_tokens_and_its_typed_eos_is_the_eos(monkeypatch):
+    own = task(pairs=[("a fox", "{fox} </s>"), ("a dog", "dog")], splits=["train"])
+    monkeypatch.setattr(keras.Model, "fit", lambda self, batches, **_: batches)
+    model = small()
+    (batch,) = model.fit(own, shuffle=False)
+    assert model.tokenizer.added_tokens == ("{", "}")
+    ids = [int(each) for each in batch["decoder_target_tokens"].numpy().ravel() if each]
+    assert sorted(ids) == sorted(model.tokenizer.encode("{fox}") + model.tokenizer.encode("dog"))
+
+    monkeypatch.setattr(importlib.import_module("t5keras.tasks"), "_NAMES", {own.name})
+    with pytest.warns(DataWarning, match="not in the vocabulary"):
+        (model := small()).fit(own)
+    assert model.tokenizer.added_tokens == ()
