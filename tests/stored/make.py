@@ -89,13 +89,15 @@ def store():
     assert main([*FINETUNE, "--steps", "3"]) == 0
     assert main([*FINETUNE[:-1], "unbroken", "--steps", "6"]) == 0
     expected["resumed"] = answers(t5keras.T5.from_preset("unbroken"))
+    assert main([*FINETUNE[:-1], "scored", "--steps", "2", "--validation", "train.jsonl"]) == 0
+    expected["best"] = answers(t5keras.T5.from_preset("scored"))
 
     write_wet(pathlib.Path("a.wet.gz"), [("http://a.com/", prose(2)), ("http://b.com/", prose(3))])
     assert main(["c4", "a.wet.gz", "--output", "c4", "--skip", "bad_words", "--workers", "1"]) == 0
 
     for path in pathlib.Path("c4").rglob("*.json"):  # They name the temporary folder.
         path.write_text(path.read_text().replace(f"{os.getcwd()}/", ""))
-    for folder in ("unbroken", "run/logs"):
+    for folder in ("unbroken", "run/logs", "scored/logs", "scored/checkpoints"):
         shutil.rmtree(folder)
     return expected
 

@@ -9,14 +9,17 @@ import pytest
 
 import t5keras
 from t5keras.cli.main import main
+from t5keras.evaluation.best import read_record
 from t5keras.experiments.plan import make_plan
 from t5keras.experiments.schema import Data, Experiment, Model
 from t5keras.presets.load import open_preset
 from tests.c4.crawl import prose
 from tests.stored.make import FINETUNE, INPUTS, NEW_TARGETS, TARGETS, answers
 
+ARCHIVES = sorted(pathlib.Path(__file__).parent.glob("*.tar.xz"))
 
-@pytest.fixture(params=sorted(pathlib.Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
 def expected(request, tmp_path, monkeypatch):
     """Unpacks an archive into the working folder."""
     with tarfile.open(request.param) as tar:
@@ -60,8 +63,13 @@ def test_each_kind_of_file_reads_text_as_its_model_was_trained_to(expected):
             assert_answers(model, expected["grown"], NEW_TARGETS)
 
 
-def test_a_run_resumes_to_the_model_of_an_unbroken_one(expected):
-    if "grown" not in expected:  # As with a released model, a new run from this base would read </s> as EOS.
+@pytest.mark.parametrize(
+    ("expected", "from_a_release"),
+    [(ARCHIVES[0], True), *((each, False) for each in ARCHIVES)],
+    indirect=["expected"],
+)
+def test_a_run_resumes_to_the_model_of_an_unbroken_one(expected, from_a_release):
+    if from_a_release:  # As with a released model, a new run from this base would read </s> as EOS.
         manifest = pathlib.Path("base/t5keras.json")
         manifest.write_text(manifest.read_text().replace('"extra_ids"', '"typed_eos": true, "extra_ids"'))
     assert main([*FINETUNE, "--steps", "6"]) == 0
@@ -75,6 +83,13 @@ def test_a_run_resumes_to_the_model_of_an_unbroken_one(expected):
 def test_a_new_run_from_a_stored_model_truncates_the_longest_field():
     experiment = Experiment(model=Model(preset="base"), data=Data(train="train.jsonl"))
     assert make_plan(experiment).settings.truncation == "longest_field"
+
+
+@pytest.mark.parametrize("expected", ARCHIVES[1:], indirect=True, ids=lambda path: path.name)
+def test_a_runs_best_model_has_its_record(expected):
+    best = read_record("scored", "validation")
+    assert (best.step, best.examples) == (2, len(INPUTS))
+    assert_answers(t5keras.T5.from_preset("scored/best/validation"), expected["best"])
 
 
 def test_a_mesh_goes_on_with_its_moments(expected):
