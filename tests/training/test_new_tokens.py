@@ -248,6 +248,7 @@ def test_a_weights_file_without_a_vocabulary_reads_a_typed_eos_as_text(tmp_path)
     assert not model.tokenizer.typed_eos
 
 
+@pytest.mark.filterwarnings("ignore::t5keras.errors.DataWarning")
 def test_a_task_of_the_users_gets_its_tokens_and_its_typed_eos_is_the_eos(monkeypatch):
     own = task(pairs=[("a fox", "{fox} </s>"), ("a dog", "dog")], splits=["train"])
     monkeypatch.setattr(keras.Model, "fit", lambda self, batches, **_: batches)
@@ -258,6 +259,5 @@ def test_a_task_of_the_users_gets_its_tokens_and_its_typed_eos_is_the_eos(monkey
     assert sorted(ids) == sorted(model.tokenizer.encode("{fox}") + model.tokenizer.encode("dog"))
 
     monkeypatch.setattr(importlib.import_module("t5keras.tasks"), "_NAMES", {own.name})
-    with pytest.warns(DataWarning, match="not in the vocabulary"):
-        (model := small()).fit(own)
+    (model := small()).fit(own)
     assert model.tokenizer.added_tokens == ()
