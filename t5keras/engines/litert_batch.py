@@ -128,7 +128,9 @@ class RunningBatch:
     def _reshape(self, count: int) -> None:
         cache, queries = self._cache, self._queries(count)
         most = MAX_GROWTH * self._limits.tokens if cache.is_full else 0
-        shape, places = litert_layout.lay_out(*self._sizes(count), queries, self._may_share(queries), most)
+        lengths, entries = self._sizes(count)
+        shape, places = litert_layout.lay_out(lengths, entries, queries, self._may_share(queries), most)
+        shape = litert_layout.with_spare_memory(shape, lengths) if self._is_live else shape
         held = [cache.get(place) for place in self._state["place"]]
         cache.resize(shape, self._search.likeliest_among)
         self._state["place"], self._waste = places[: len(held)], 0.0

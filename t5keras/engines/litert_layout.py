@@ -29,6 +29,11 @@ def load(lengths: np.ndarray, entries: float) -> int:
     return int((length + max(entries, min(length, 32))) * (1 + is_shared))
 
 
+def with_spare_memory(shape: Shape, lengths: np.ndarray) -> Shape:
+    """For inputs that come in any order. Without it, one in four fits no row that another has left."""
+    return shape._replace(length=shape.length + int(lengths.mean()) * (shape.per_row > 2))
+
+
 def whole_rows(count: int, width: int) -> int:
     """Returns about so many inputs that fill their rows, and with those the tiles of LiteRT's products."""
     per_row = max(_ROW_TOKENS // width, 1)

@@ -48,16 +48,18 @@ class Screen:
         (of_rows, of_tokens), rows, first = self.bounds(states), np.arange(len(rough)), rough.argmax(axis=1)
         least = rough[rows, first] - (of_rows * of_tokens[first]).sum(axis=1)  # What the winner has at least.
         near = np.flatnonzero(rough >= (least - of_rows @ self._widest)[:, None])
-        row, token = np.divmod(near, rough.shape[1])
-        may_win = rough[row, token] + (of_rows[row] * of_tokens[token]).sum(axis=1) >= least[row]
-        for index, tokens in enumerate(np.split(token[may_win], np.searchsorted(row[may_win], rows[1:]))):
-            if len(tokens) > 1:
-                # A flat distribution leaves most tokens, which are quicker to multiply than to copy.
-                is_few = 8 * len(tokens) < len(self.matrix)
-                exact = (
-                    self.matrix[tokens] @ states[index] if is_few else (self.matrix @ states[index])[tokens]
-                )
-                rough[index, tokens[exact.argmax()]] = np.inf
+        # Hundreds a row are near. On so many, NumPy's `divmod`, indexing and `sum` are slow.
+        row = near // rough.shape[1]
+        token = near - row * rough.shape[1]
+        errors = np.einsum("ij,ij->i", of_rows.take(row, axis=0), of_tokens.take(token, axis=0))
+        may_win = rough.take(near) + errors >= least.take(row)
+        row, token = row[may_win], token[may_win]
+        for index in np.flatnonzero(np.bincount(row) > 1):
+            tokens = token[row == index]
+            # A flat distribution leaves most tokens, which are quicker to multiply than to copy.
+            is_few = 8 * len(tokens) < len(self.matrix)
+            exact = self.matrix[tokens] @ states[index] if is_few else (self.matrix @ states[index])[tokens]
+            rough[index, tokens[exact.argmax()]] = np.inf
 
     @functools.cached_property
     def _of_tokens(self) -> np.ndarray:

@@ -67,7 +67,7 @@ class MixedSearch:
         """A job that is narrower than the batch takes its place's first tokens. The rest are idle copies."""
         width = len(logits) // len(state["index"])
         tokens, done = np.zeros_like(state["tokens"]), np.ones_like(state["done"])
-        parents = np.zeros((len(done), width), int)
+        columns, parents = np.arange(width), np.arange(0, len(logits), width)[:, None].repeat(width, axis=1)
         for row, index in enumerate(state["index"].tolist()):
             job = self.jobs[index]
             own = slice(row * width, row * width + (used := job.search.width))
@@ -81,7 +81,5 @@ class MixedSearch:
                 job.error, error.__traceback__, error.__context__, error.__cause__ = error, None, None, None
                 continue
             tokens[row, :used] = job.state["tokens"][0]
-            parents[row] = np.resize(np.arange(used) if found is None else found, width)
-        return {**state, "tokens": tokens, "done": done}, (
-            parents + width * np.arange(len(done))[:, None]
-        ).ravel()
+            parents[row] += (columns if found is None else found)[columns % used]
+        return {**state, "tokens": tokens, "done": done}, parents.ravel()
