@@ -69,9 +69,6 @@ class Graph:
         self._views = {name: interpreter.tensor(index) for name, index in self._indices.items()}
         self.cache, self.new = (part_names(kind, config.num_decoder_layers) for kind in ("cache", "new"))
         self.memory = part_names("memory", config.num_decoder_layers) if config.has_encoder else []
-        self._transposed = {
-            name for name, each in inputs.items() if list(each["shape_signature"][3:]) == [-1]
-        }
         names = {"tokens", "position", *self.cache, "cache_mask", *self.memory}
         names |= {"memory_mask"} if self.memory else set()
         names |= set(SCREEN_INPUTS if screen else ())
@@ -101,8 +98,7 @@ class Graph:
         if floats + _WORKING_FLOATS > self._reserved:
             self._reserve(max(2 * floats, _FIRST_FLOATS) + _WORKING_FLOATS)
         for name, shape in shapes.items():
-            stored = (*shape[:2], shape[3], shape[2]) if name in self._transposed else shape
-            self._interpreter.resize_tensor_input(self._indices[name], stored)
+            self._interpreter.resize_tensor_input(self._indices[name], shape)
         self._interpreter.allocate_tensors()
 
     def _reserve(self, floats: int) -> None:
@@ -118,7 +114,7 @@ class Graph:
 
     def tensor(self, name: str) -> np.ndarray:
         """Returns an input or an output of `decode` itself. Let go of it before the next call of another."""
-        return self._views[name]().swapaxes(2, 3) if name in self._transposed else self._views[name]()
+        return self._views[name]()
 
     def decode(self) -> None:
         self._interpreter.invoke()

@@ -102,8 +102,8 @@ class Cache:
         """Returns a copy of what a place holds."""
         graph, row = self._graph, place // self.shape.per_row
         written, read = (np.flatnonzero(mask[place].any(axis=0)) for mask in (self._seen, self._read))
-        memory = [_copy(graph.tensor(name)[row], read) for name in graph.memory]
-        cache = [_copy(graph.tensor(name)[row], written) for name in graph.cache]
+        memory = [graph.tensor(name)[row].take(read, axis=1) for name in graph.memory]
+        cache = [graph.tensor(name)[row].take(written, axis=1) for name in graph.cache]
         return Held(memory, cache, self._seen[place][:, written])
 
     def step(self, tokens: np.ndarray, are_drafts: bool) -> np.ndarray:
@@ -169,14 +169,3 @@ def _as_slice(entries: np.ndarray) -> np.ndarray | slice:
     """Neighbours are copied several times as fast as a list of them."""
     is_unbroken = len(entries) and entries[-1] - entries[0] + 1 == len(entries)
     return slice(entries[0], entries[-1] + 1) if is_unbroken else entries
-
-
-def _copy(part: np.ndarray, entries: np.ndarray) -> np.ndarray:
-    """Returns some entries of `[heads, entries, d_kv]`, stored as they were: perhaps transposed."""
-    if isinstance(span := _as_slice(entries), slice):
-        return part[:, span].copy(order="K")
-    return (
-        part.take(entries, 1)
-        if part.flags.c_contiguous
-        else part.swapaxes(1, 2).take(entries, 2).swapaxes(1, 2)
-    )

@@ -29,7 +29,7 @@ def convert(config: T5Config, quantize: str | None, is_export: bool) -> GraphTem
         is_matrix = names[id(weight)].endswith(("/kernel", "embedding/table"))
         is_int8 = names[id(weight)] == SCREEN_NAME or (is_matrix and quantize is not None)
         weights[key] = Weight(names[id(weight)], tuple(weight.shape), is_int8)
-    return make_template(litert_graphs.convert(backbone, is_export), weights)
+    return make_template(litert_graphs.convert(backbone), weights)
 
 
 class BalancedBackbone(Backbone):

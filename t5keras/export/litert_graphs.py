@@ -11,7 +11,7 @@ from t5keras.engines.litert_files import DECODE, ENCODE, SCREEN_INPUTS, part_nam
 from t5keras.export.litert_template import BALANCE_NAMES, SCREEN_NAME
 from t5keras.layers.attention import KeysAndValues
 from t5keras.layers.backbone import Backbone
-from t5keras.runtime.products import Runtime, tracing_for
+from t5keras.runtime.products import tracing_for
 
 Tensors = dict[str, tf.Tensor]
 
@@ -35,18 +35,14 @@ def weight_inputs(backbone: Backbone) -> dict[str, keras.Variable]:
     return {f"weight_{index}": weight for index, weight in enumerate(backbone.named_weights().values())}
 
 
-def convert(backbone: Backbone, is_export: bool) -> bytes:
-    """Returns a LiteRT model whose signatures take the weights as inputs, so the converter copies none.
-
-    An export has the shapes that docs/serving.md gives. Otherwise `decode` takes its values transposed,
-    `[rows, heads, d_kv, length]`, and is a tenth faster on lists.
-    """
+def convert(backbone: Backbone) -> bytes:
+    """Returns a LiteRT model whose signatures take the weights as inputs, so the converter copies none."""
     with tempfile.TemporaryDirectory() as folder:
-        tf.saved_model.save(tf.Module(), folder, _signatures(backbone, is_export))
+        tf.saved_model.save(tf.Module(), folder, _signatures(backbone))
         return bytes(tf.lite.TFLiteConverter.from_saved_model(folder, [DECODE, ENCODE]).convert())
 
 
-def _signatures(backbone: Backbone, is_export: bool) -> dict[str, Any]:
+def _signatures(backbone: Backbone) -> dict[str, Any]:
     config = backbone.config
     kept = "memory" if config.has_encoder else "cache"
 
@@ -62,8 +58,7 @@ def _signatures(backbone: Backbone, is_export: bool) -> dict[str, Any]:
     def decode(inputs: Tensors) -> Tensors:
         def blocks(kind: str) -> list[KeysAndValues]:
             parts = [inputs[name] for name in part_names(kind, config.num_decoder_layers)]
-            values = parts[1::2] if is_export else [tf.transpose(part, (0, 1, 3, 2)) for part in parts[1::2]]
-            return list(zip(parts[::2], values, strict=True))
+            return list(zip(parts[::2], parts[1::2], strict=True))
 
         memory = {"real": inputs["memory_mask"], "blocks": blocks("memory")} if config.has_encoder else None
         y, new = backbone.read_step(
@@ -83,26 +78,19 @@ def _signatures(backbone: Backbone, is_export: bool) -> dict[str, Any]:
     step: dict[str, Any] = dict.fromkeys(vectors, ([None], tf.int32))
     for kind in dict.fromkeys(("cache", kept)):
         for name in part_names(kind, config.num_decoder_layers):
-            sizes = [None, config.d_kv] if is_export or name.endswith("keys") else [config.d_kv, None]
-            step[name] = [None, config.num_heads, *sizes], tf.float32
+            step[name] = [None, config.num_heads, None, config.d_kv], tf.float32
         step[f"{kind}_mask"] = [None, None], tf.bool
-    return {
-        DECODE: _traced(backbone, decode, step, "litert" if is_export else "litert-transposed"),
-        ENCODE: _traced(
-            backbone, encode, {"tokens": ([None if config.has_encoder else 1, None], tf.int32)}, "litert"
-        ),
-    }
+    inputs = {"tokens": ([None if config.has_encoder else 1, None], tf.int32)}
+    return {DECODE: _traced(backbone, decode, step), ENCODE: _traced(backbone, encode, inputs)}
 
 
-def _traced(
-    backbone: Backbone, function: Callable[[Tensors], Tensors], specs: dict[str, Any], runtime: Runtime
-) -> Any:
+def _traced(backbone: Backbone, function: Callable[[Tensors], Tensors], specs: dict[str, Any]) -> Any:
     weights = weight_inputs(backbone)
     specs = specs | {name: (weight.shape, tf.float32) for name, weight in weights.items()}
 
     def with_weights(**inputs: tf.Tensor) -> Tensors:
         given = [(weight, inputs[name]) for name, weight in weights.items()]
-        with keras.StatelessScope(given), tracing_for(runtime):
+        with keras.StatelessScope(given), tracing_for("litert"):
             return function(inputs)
 
     return tf.function(with_weights, autograph=False).get_concrete_function(

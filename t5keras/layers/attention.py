@@ -62,11 +62,11 @@ class Attention(ConfiguredLayer):
         queries = in_rows(self.query(x), products.shape_of(keys)[0] if rows is None else rows, self.config)
         queries = constrain(queries, "heads")
         if past is None:
-            logits = ops.cast(products.attention_logits(queries, keys), "float32")
+            logits = ops.cast(_dot(queries, keys), "float32")
             weights = _softmax(logits if bias is None else logits + bias)  # [rows, heads, queries, keys]
             # All queries share one mask over the weights, which is the same as dropping rows of values.
             values = self.dropout(values, training=training)
-            y = products.weighted_sum(ops.cast(weights, values.dtype), values)
+            y = ops.matmul(ops.cast(weights, values.dtype), values)
         else:
             y = _attend_to_both(queries, past, (keys, values), bias)
         y = ops.transpose(constrain(y, "heads"), (0, 2, 1, 3))
@@ -86,17 +86,18 @@ def in_rows(x: Tensor, rows: Tensor, config: T5Config) -> Tensor:
     return ops.transpose(ops.reshape(x, (rows, -1, config.num_heads, config.d_kv)), (0, 2, 1, 3))
 
 
+def _dot(queries: Tensor, keys: Tensor) -> Tensor:
+    return ops.matmul(queries, ops.transpose(keys, (0, 1, 3, 2)))
+
+
 def _attend_to_both(queries: Tensor, past: KeysAndValues, new: KeysAndValues, bias: Tensor) -> Tensor:
     """Attends to the two as if they were joined, which would copy the whole cache at each step."""
     count = ops.shape(bias)[2]
-    logits = (
-        products.attention_logits(queries, past[0]) + bias[..., :-count],
-        ops.matmul(queries, ops.transpose(new[0], (0, 1, 3, 2))) + bias[..., -count:],
-    )
+    logits = _dot(queries, past[0]) + bias[..., :-count], _dot(queries, new[0]) + bias[..., -count:]
     largest = ops.maximum(*(ops.max(each, axis=3, keepdims=True) for each in logits))
     odds = [ops.exp(each - largest) for each in logits]
     total = ops.add(*(ops.sum(each, axis=3, keepdims=True) for each in odds))
-    return (products.weighted_sum(odds[0], past[1]) + ops.matmul(odds[1], new[1])) / total
+    return (ops.matmul(odds[0], past[1]) + ops.matmul(odds[1], new[1])) / total
 
 
 def _softmax(x: Tensor) -> Tensor:

@@ -15,8 +15,7 @@ import keras
 from keras import ops
 
 Tensor = Any  # A tensor of the Keras backend.
-# The first three are TensorFlow's kernels. The last is a step of LiteRT whose values are stored transposed.
-Runtime = Literal["onednn", "onednn-avx512", "eigen", "litert", "litert-transposed"]
+Runtime = Literal["onednn", "onednn-avx512", "eigen", "litert"]  # The first three are TensorFlow's kernels.
 
 _MAX_EINSUM_OUTPUTS = 16_384
 
@@ -51,7 +50,7 @@ def linear(x: Tensor, kernel: Tensor) -> Tensor:
 
     # With AVX-512 einsum suits a step, where matmul is twice as slow from 16 rows on. With AVX2 it takes a
     # fifth longer than matmul, and in 16 bits it is far slower on any CPU.
-    prefers_matmul = runtime.startswith("litert") or (runtime == "onednn" and _runs_in_tensorflow())
+    prefers_matmul = runtime == "litert" or (runtime == "onednn" and _runs_in_tensorflow())
     is_float32 = keras.backend.standardize_dtype(x.dtype) == "float32"
     is_faster = is_float32 and (runtime == "onednn-avx512" if is_step else not prefers_matmul)
     # Some kernels add up all outputs of its gradient in one run, and lose digits on a vocabulary.
@@ -82,32 +81,6 @@ def _tensorflow_matmul(x: Tensor, kernel: Tensor) -> Tensor:
     return y
 
 
-def attention_logits(queries: Tensor, keys: Tensor) -> Tensor:
-    """Returns `[rows, heads, queries, keys]`, given the two as `[rows, heads, length, d_kv]`."""
-    if _runtime.get() == "litert-transposed":
-        return _reading_in_place(keys, queries)
-    return ops.matmul(queries, _transposed(keys))
-
-
-def weighted_sum(weights: Tensor, values: Tensor) -> Tensor:
-    """Returns `[rows, heads, queries, d_kv]`, given `weights` like `attention_logits`."""
-    if _runtime.get() == "litert-transposed":
-        return _reading_in_place(_transposed(values), weights)
-    return ops.matmul(weights, values)
-
-
-def _reading_in_place(large: Tensor, small: Tensor) -> Tensor:
-    """Returns `small` times `large` transposed. LiteRT copies the right side of a product, but not the left.
-
-    The maximum changes nothing, except that it keeps TensorFlow 2.22's converter from swapping the two back.
-    """
-    return _transposed(ops.maximum(ops.matmul(large, _transposed(small)), -3e38))
-
-
-def _transposed(x: Tensor) -> Tensor:
-    return ops.transpose(x, (0, 1, 3, 2))
-
-
 def shape_of(x: Tensor) -> tuple[Any, ...]:
     """Returns what `ops.shape` does. That has four ops for each unknown size, which are slow to trace."""
     if tuple(x.shape).count(None) < 2 or not _runs_in_tensorflow():
@@ -119,7 +92,7 @@ def shape_of(x: Tensor) -> tuple[Any, ...]:
 
 
 def _runs_in_tensorflow() -> bool:
-    return bool(keras.config.backend() == "tensorflow") and not _runtime.get().startswith("litert")
+    return bool(keras.config.backend() == "tensorflow") and _runtime.get() != "litert"
 
 
 def dropout_mask(

@@ -2,6 +2,7 @@
 
 import json
 import math
+import types
 
 import pytest
 
@@ -14,6 +15,7 @@ from t5keras.experiments.input_rate import forward_flops
 from t5keras.experiments.models import make_optimizer
 from t5keras.experiments.plan import outline
 from t5keras.experiments.yaml_files import load_experiment
+from t5keras.layers import attention
 from t5keras.runtime import products
 from tests import tiny
 
@@ -100,13 +102,9 @@ def test_the_arithmetic_of_a_row_is_that_of_the_models_products(monkeypatch, arc
 
         return count
 
-    widths = {
-        "linear": lambda x, kernel: kernel.shape[1],
-        "attention_logits": lambda queries, keys: keys.shape[-1],
-        "weighted_sum": lambda weights, values: weights.shape[-1],
-    }
-    for name, width in widths.items():
-        monkeypatch.setattr(products, name, counting(getattr(products, name), width))
+    monkeypatch.setattr(products, "linear", counting(products.linear, lambda x, kernel: kernel.shape[1]))
+    matmul = counting(attention.ops.matmul, lambda x, _: x.shape[-1])
+    monkeypatch.setattr(attention, "ops", types.SimpleNamespace(**{**vars(attention.ops), "matmul": matmul}))
     config = tiny.config(architecture=architecture)
     model, batch = T5(config), tiny.batch(config, tiny.sequences([7]), tiny.sequences([4]))
     model(batch)
