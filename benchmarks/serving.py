@@ -9,13 +9,16 @@ exit status is 1 for any 5xx, any lost or changed reply, or memory that grows.
 
 import argparse
 import concurrent.futures
+import itertools
 import json
+import operator
 import pathlib
 import statistics
 import sys
 import tempfile
 import threading
 import time
+from typing import NamedTuple
 
 import psutil
 from peers.inputs import read_pairs
@@ -25,11 +28,16 @@ sys.path.append(str(pathlib.Path(__file__).parents[1]))
 from tests.serving import load
 
 MOST_GROWTH = 1.05  # From the second quarter of a soak to its last.
+CLIENTS, TARGET = 16, 4  # So many clients should get so many times the throughput of one.
 
 
-def timed(server: load.Server, texts: list[str], clients: int) -> tuple[float, list[float], list[str]]:
-    """Returns the requests a second, each one's seconds, and the outputs."""
+class Run(NamedTuple):
+    seconds: float
+    latencies: list[float]
+    outputs: list[str]
 
+
+def timed(server: load.Server, texts: list[str], clients: int) -> Run:
     def one(text: str) -> tuple[float, str]:
         start = time.perf_counter()
         (output,) = load.texts_of(server.ask("/v1/completions", {"prompt": text})[1])
@@ -37,33 +45,48 @@ def timed(server: load.Server, texts: list[str], clients: int) -> tuple[float, l
 
     start = time.perf_counter()
     with concurrent.futures.ThreadPoolExecutor(clients) as pool:
-        seconds, outputs = zip(*pool.map(one, texts), strict=True)
-    return len(texts) / (time.perf_counter() - start), list(seconds), list(outputs)
+        latencies, outputs = zip(*pool.map(one, texts), strict=True)
+    return Run(time.perf_counter() - start, list(latencies), list(outputs))
+
+
+def one_round(server: load.Server, texts: list[str]) -> dict[int, Run]:
+    """The one client sends half of the texts before the many and half after, as a machine's speed drifts."""
+    before = timed(server, texts[: len(texts) // 2], 1)
+    together = timed(server, texts, CLIENTS)
+    after = timed(server, texts[len(texts) // 2 :], 1)
+    return {1: Run(*map(operator.add, before, after)), CLIENTS: together}
 
 
 def compare(args: argparse.Namespace, texts: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         converted = Models(args.model, psutil.cpu_count() or 1, args.keep or pathlib.Path(folder)).path(CT2)
         peer = (str(pathlib.Path(__file__).parent / "peers/ctranslate2_server.py"),)
-        sides = {
-            "t5keras": lambda: load.Server("--model", args.model),
-            "CTranslate2, 1 worker": lambda: load.Server("--model", converted, "--workers", 1, command=peer),
-            "CTranslate2, 2 workers": lambda: load.Server("--model", converted, "--workers", 2, command=peer),
-        }
-        print("| Server | Clients | Requests a second | Median, ms | 99th percentile, ms | As t5keras |")
-        print("|---" * 6 + "|")
-        ours: dict[int, list[str]] = {}
-        for name, start in sides.items():
-            with start() as server:
+        with (
+            load.Server("--model", args.model) as ours,
+            load.Server("--model", converted, "--workers", args.peer_workers, command=peer) as theirs,
+        ):
+            servers = {"t5keras": ours, "CTranslate2": theirs}
+            for server in servers.values():
                 timed(server, texts[-2:], 2)
-                for clients, count in ((1, 50), (16, 300)):
-                    rate, seconds, outputs = timed(server, texts[:count], clients)
-                    same = sum(map(str.__eq__, outputs, ours.setdefault(clients, outputs)))
-                    cuts = statistics.quantiles(seconds, n=100, method="inclusive")
-                    cells = (
-                        f"{rate:.1f} | {1000 * cuts[49]:,.0f} | {1000 * cuts[98]:,.0f} | {same} of {count}"
-                    )
-                    print(f"| {name} | {clients} | {cells} |", flush=True)
+            rounds = [
+                {name: one_round(server, texts[: args.requests]) for name, server in servers.items()}
+                for _ in range(args.rounds)
+            ]
+    print("| Server | Clients | Requests a second | Times one client | Median, ms | 99th, ms | Same text |")
+    print("|---" * 7 + "|")
+    expected = rounds[0]["t5keras"][1].outputs
+    for name, clients in itertools.product(servers, (1, CLIENTS)):
+        runs = [each[name][clients] for each in rounds]
+        gains = [each[name][1].seconds / each[name][clients].seconds for each in rounds]
+        cuts = statistics.quantiles([x for run in runs for x in run.latencies], n=100, method="inclusive")
+        cells = [
+            f"{statistics.median(len(expected) / run.seconds for run in runs):.1f}",
+            f"{statistics.median(gains):.2f} ({min(gains):.2f} to {max(gains):.2f})" if clients > 1 else "",
+            *(f"{1000 * cuts[index]:,.0f}" for index in (49, 98)),
+            f"{min(sum(map(str.__eq__, run.outputs, expected)) for run in runs)} of {len(expected)}",
+        ]
+        print(f"| {name} | {clients} | {' | '.join(cells)} |")
+    print(f"The target for t5keras is {TARGET} times one client.")
 
 
 def soak(args: argparse.Namespace, texts: list[str]) -> bool:
@@ -103,6 +126,9 @@ def main() -> int:
     add = parser.add_argument
     add("--data-dir", type=pathlib.Path, default="../shared/data", help="has wmt/ and cnn_dailymail/")
     add("--model", default="t5-small")
+    add("--requests", type=int, default=300, help="in a round, for each number of clients")
+    add("--rounds", type=int, default=3)
+    add("--peer-workers", type=int, default=1, help="CTranslate2's, which divide the cores among them")
     add("--soak", type=float, metavar="MINUTES")
     add("--keep", type=pathlib.Path, metavar="DIR", help="holds CTranslate2's model for later runs")
     args = parser.parse_args()
