@@ -11,7 +11,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from t5keras.serving import KEY_VARIABLE
-from t5keras.serving.limits import BODY_SECONDS
+from t5keras.serving.limits import ARRIVAL_SECONDS
 from t5keras.serving.refusals import Refusal, as_refusal
 
 _OPEN_PATHS = ("/health", "/docs", "/openapi.json")
@@ -72,13 +72,15 @@ class Guard:
         message: Message = {"more_body": True}
         self._check_size(int(headers.get("content-length", 0)))
         try:
-            async with asyncio.timeout(BODY_SECONDS):
+            async with asyncio.timeout(ARRIVAL_SECONDS):
                 while message.get("more_body"):
                     message = await receive()
                     body += message.get("body", b"")
                     self._check_size(len(body))
         except TimeoutError:
-            raise Refusal(408, "timeout", f"The body did not arrive within {BODY_SECONDS} seconds.") from None
+            raise Refusal(
+                408, "timeout", f"The body did not arrive within {ARRIVAL_SECONDS} seconds."
+            ) from None
         if body and headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise Refusal(415, "invalid_content_type", "Send JSON, with `Content-Type: application/json`.")
         return {**message, "body": bytes(body)}

@@ -5,7 +5,8 @@ from typing import Any
 
 MAX_ITEMS, MAX_ITEM_CHARACTERS = 256, 200  # Of `labels`, `choices` and `bad_words`.
 MAX_CHARACTER_CLASSES = 64  # In a request's patterns. Each takes a pass over all of Unicode.
-BODY_SECONDS, SHUTDOWN_SECONDS = 30, 300
+ARRIVAL_SECONDS = 30  # For a request's headers, and again for its body.
+SHUTDOWN_SECONDS = 300
 
 
 def _limit(default: int, meaning: str) -> Any:

@@ -1,5 +1,6 @@
 """Runs the application in uvicorn, until a signal ends it."""
 
+import asyncio
 import os
 import signal
 import socket
@@ -8,9 +9,31 @@ from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from t5keras.runtime.interrupts import INTERRUPTED
-from t5keras.serving.limits import SHUTDOWN_SECONDS
+from t5keras.serving.limits import ARRIVAL_SECONDS, SHUTDOWN_SECONDS
+
+
+class _Connection(H11Protocol):
+    """uvicorn 0.58 waits for a request's headers for ever, so stalled clients would use up all sockets."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._timer = self.loop.call_later(ARRIVAL_SECONDS, self._close_if_last, self.cycle)
+
+    def on_response_complete(self) -> None:
+        self._timer.cancel()
+        self._timer = self.loop.call_later(ARRIVAL_SECONDS, self._close_if_last, self.cycle)
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _close_if_last(self, cycle: object) -> None:
+        if self.cycle is cycle:
+            self.transport.close()
 
 
 class _Server(uvicorn.Server):
@@ -26,7 +49,12 @@ class _Server(uvicorn.Server):
 def serve(app: FastAPI, listener: socket.socket, name: str) -> None:
     # The access log would hold a URL's query, which may be a user's text.
     config = uvicorn.Config(
-        app, log_level="error", access_log=False, ws="none", timeout_graceful_shutdown=SHUTDOWN_SECONDS
+        app,
+        log_level="error",
+        access_log=False,
+        http=_Connection,
+        ws="none",
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     server = _Server(config)
     signal.signal(signal.SIGTERM, server.handle_exit)  # Requests may come before uvicorn has set it.

@@ -233,6 +233,26 @@ def test_schemathesis_finds_no_fault(folder, model, tmp_path):
         assert server.metric('t5keras_requests_total{route="/v1/completions"') > 30
 
 
+def test_a_stalled_client_loses_its_connection_and_a_slow_answer_does_not(folder, model):
+    hasty = "from t5keras.cli import main; from t5keras.serving import limits\n"
+    hasty += "limits.ARRIVAL_SECONDS = 1; main.main()"
+    health, post = (f"{line} HTTP/1.1\r\nHost: localhost\r\n" for line in ("GET /health", "POST /score"))
+    replies = {"": b"", post: b"", f"{health}\r\n": b"200", f"{post}Content-Length: 9\r\n\r\n{{": b"408"}
+    flags = ["--model", folder, "--threads", 1, "--max-output-tokens", 16000]
+    with load.Server(*flags, command=("-c", hasty, "serve")) as server:
+        with contextlib.closing(server.send(COMPLETIONS, ENDLESS)):
+            server.wait_for("t5keras_running_inputs", 1)
+            for sent, status in replies.items():
+                with socket.create_connection(("127.0.0.1", server.port), timeout=60) as raw:
+                    raw.sendall(sent.encode())
+                    assert raw.recv(999)[9:12] == status
+                    raw.sendall(b"G" * (status == b"200"))  # It ends uvicorn's own wait for the next request.
+                    while raw.recv(999):
+                        pass
+            assert server.metric('t5keras_requests_total{route="/v1/completions",status="499"') == 0
+        assert len(server.log().splitlines()) == 1
+
+
 def test_a_key_is_asked_for_and_sigterm_finishes_what_has_begun(folder, model):
     flags = ["--threads", 1, "--template", "{a} and {b}", "--name", "two/fields"]
     with load.Server("--model", folder, *flags, key="secret") as server:
