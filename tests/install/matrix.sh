@@ -10,7 +10,7 @@ git clone --quiet "$root" source
 uv build --quiet --out-dir dist source
 # Only what a file of requirements names counts as direct.
 oldest="--resolution lowest-direct --requirements source/setup.py"
-extras="--extra c4 --extra parquet --extra plot --extra xlsx"
+extras="--extra c4 --extra parquet --extra plot --extra serve --extra xlsx"
 
 # row PYTHON CHECKS INSTALL_ARGUMENT ...
 row() {

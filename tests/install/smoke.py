@@ -2,7 +2,7 @@
 
     python tests/install/smoke.py [CHECK ...]
 
-It needs neither the checkout nor pytest. `extras` stands for the checks of the four extras, and `core`, the
+It needs neither the checkout nor pytest. `extras` stands for the checks of the five extras, and `core`, the
 default, for all others. Only `hub` uses the network.
 """
 
@@ -21,6 +21,7 @@ import sys
 import sysconfig
 import tempfile
 import traceback
+import urllib.request
 
 import t5keras
 from t5keras.cli.main import main
@@ -198,6 +199,22 @@ def check_parquet():
     assert json.loads(run("preview --file rows.parquet")) == {"inputs": "a", "targets": "007"}
 
 
+def check_serve():
+    command = [sys.executable, "-m", "t5keras", "serve", "--model", tuned(), "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(line for line in server.stderr if line.startswith("Serving")).split()[3].rstrip(".")
+            body, kind = json.dumps({"prompt": INPUTS}).encode(), {"Content-Type": "application/json"}
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            reply = json.load(opener.open(urllib.request.Request(f"{url}/v1/completions", body, kind)))
+            assert [choice["text"] for choice in reply["choices"]] == TARGETS
+            assert b'status="200"' in opener.open(f"{url}/metrics").read()
+            assert "/classify" in json.load(opener.open(f"{url}/openapi.json"))["paths"]
+        finally:
+            server.terminate()
+    assert server.returncode == 0
+
+
 def check_xlsx():
     import openpyxl
 
@@ -216,7 +233,7 @@ def check_plot():
 
 
 CHECKS = {name.removeprefix("check_"): check for name, check in globals().items() if "check_" in name}
-EXTRAS = ["c4", "parquet", "plot", "xlsx"]
+EXTRAS = ["c4", "parquet", "plot", "serve", "xlsx"]
 GROUPS = {"core": [name for name in CHECKS if name not in EXTRAS], "extras": EXTRAS}
 
 
