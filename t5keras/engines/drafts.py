@@ -4,6 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+_DRAFTS_IN_ALL = 12  # The most tokens in a step with drafts.
+# Drafting starts and stops at these shares of recent tokens that drafts would have had.
+_START, _STOP, _RECENT_TOKENS = 0.3, 0.2, 24
+# A longer input is more likely to be copied from than translated, and starts with drafts.
+_PASSAGE_TOKENS = 128
+
 
 class Drafter:
     """Continues the longest stretch of the input that the output ends with.
@@ -31,3 +37,31 @@ class Drafter:
         ends = np.flatnonzero(self._matched == self._matched.max())
         self._next = ends[np.searchsorted(ends, self._next, "right") % len(ends)]
         return bool(was_drafted)
+
+
+class Drafting:
+    """Holds a batch's drafters, and tells from their recent guesses whether a step should be fed drafts.
+
+    Args:
+        size: The tokens of one input in a step with drafts. They cost little more than one does.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.drafters: dict[int, Drafter] = {}  # By the index of an input under way.
+        self._size, self._share = size, _STOP
+
+    def expect(self, length: int) -> None:
+        """Forgets all guesses, and goes by the length of the input that comes first."""
+        self._share = 2 * _STOP if length > _PASSAGE_TOKENS else _STOP
+
+    def suits(self, inputs: int) -> bool:
+        return 3 * inputs <= _DRAFTS_IN_ALL
+
+    def queries(self, inputs: int, is_drafting: bool) -> int:
+        """Returns the tokens to feed for each of so many inputs."""
+        pays = self._share > (_STOP if is_drafting else _START)
+        return min(self._size, _DRAFTS_IN_ALL // inputs) if pays else 1
+
+    def follow(self, indices: np.ndarray, tokens: np.ndarray) -> None:
+        for index, token in zip(indices.tolist(), tokens.tolist(), strict=True):
+            self._share += (self.drafters[index].follow(token) - self._share) / _RECENT_TOKENS

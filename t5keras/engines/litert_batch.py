@@ -9,18 +9,13 @@ import numpy as np
 
 from t5keras.decoding.search import State
 from t5keras.engines import litert_layout
-from t5keras.engines.drafts import Drafter
+from t5keras.engines.drafts import Drafter, Drafting
 from t5keras.engines.engine import BatchLimits, Finished, Ids
 from t5keras.engines.litert_graph import Graph, Held
 from t5keras.engines.litert_kv_cache import Cache, Shape
 
 _ENCODED_TOKENS = 384  # From here on, a larger batch makes the encoder no faster.
 _FIRST_COUNT = 64  # About so many inputs make a batch, before their lengths are known.
-_DRAFTS_IN_ALL = 12  # The most tokens in a step with drafts.
-# Drafting starts and stops at these shares of recent tokens that drafts would have had.
-_START_DRAFTS, _STOP_DRAFTS, _RECENT_TOKENS = 0.3, 0.2, 24
-# A longer input is more likely to be copied from than translated, and starts with drafts.
-_PASSAGE_TOKENS = 128
 MAX_GROWTH = 4  # With long outputs or much padding, the cache may reach this many times the limits' tokens.
 
 
@@ -52,7 +47,8 @@ class RunningBatch:
     Args:
         limits: Its `tokens` are the entries in the memory and the cache.
         batch_size: The most inputs at once. By default that follows the limits, and so their lengths.
-        draft_size: The tokens of one input in a step with drafts. They cost little more than one does.
+        draft_size: That of its `Drafting`.
+        tile: The tokens that LiteRT multiplies at once, for a batch whose number of inputs is not its choice.
     """
 
     def __init__(
@@ -63,6 +59,7 @@ class RunningBatch:
         limits: BatchLimits,
         batch_size: int | None,
         draft_size: int = 6,
+        tile: int = 0,
     ) -> None:
         self._graph, self._inputs, self._search = graph, dict(enumerate(inputs)), search
         self._limits, self._batch_size, self._cache = limits, batch_size, Cache(graph)
@@ -70,11 +67,12 @@ class RunningBatch:
         self._waiting = np.arange(len(inputs))
         self._encoded = collections.deque[tuple[int, Held]]()  # The first few of those that wait.
         self._max_count = len(inputs)  # Lowered where the cache would grow too large.
-        # Beside the search's own entries, each input under way has its `index`, and its `place` in the cache.
-        self._state: State = {name: np.zeros(0, int) for name in ("index", "place")}
-        self._drafters: dict[int, Drafter] = {}
-        self._drafted_share = 2 * _STOP_DRAFTS if self._lengths[0] > _PASSAGE_TOKENS else _STOP_DRAFTS
-        self._draft_size, self._waste, self._is_live = draft_size, 0.0, not inputs
+        # Beside the search's own entries, each input under way has its `index`, its `place` in the cache, and
+        # its `streak` of steps since it rested, which is -1 until its first.
+        self._state: State = {name: np.zeros(0, int) for name in ("index", "place", "streak")}
+        self._tile, self._waste, self._is_live = tile, 0.0, not inputs
+        self._drafting = Drafting(draft_size)
+        self._drafting.expect(self._lengths[0])
 
     @property
     def has_work(self) -> bool:
@@ -87,21 +85,31 @@ class RunningBatch:
         """
         self._inputs[index], self._lengths[index] = ids, len(ids)
         if not self.has_work:
-            self._drafted_share = 2 * _STOP_DRAFTS if len(ids) > _PASSAGE_TOKENS else _STOP_DRAFTS
+            self._drafting.expect(len(ids))
         self._waiting = np.append(self._waiting, index)
 
     def step(self) -> list[Finished]:
         """Returns the inputs that end at this step."""
         self._fill()
+        resting = self._set_aside()
         parents, finished = self._decode(), []
         if (done := self._state["done"]).any():
             ended, self._state, parents = _take(self._state, done), _take(self._state, ~done), parents[~done]
-            self._drafters = {i: self._drafters[i] for i in self._state["index"] if i in self._drafters}
+            for index in ended["index"]:
+                del self._drafting.drafters[index]
             finished = list(map(Finished, ended["index"], ended["outputs"], ended["scores"]))
             if 2 * self._cache.shape.size <= MAX_GROWTH * self._limits.tokens:
                 self._max_count += len(finished)
-        self._cache.advance(self._state["place"], parents)
+        self._cache.advance(self._state["place"], parents, resting["place"])
+        self._state = _concatenate(self._state, resting)
         return finished
+
+    def _set_aside(self) -> State:
+        """Takes the inputs whose turn it is to rest out of the state. A newcomer's comes last."""
+        state, rests = self._state, self._cache.take_turns(self._state["place"], self._state["streak"])
+        state["streak"] = np.where(rests, 0, np.maximum(state["streak"], 0) + 1)
+        self._state = _take(state, ~rests) if rests.any() else state
+        return _take(state, rests)
 
     def _fill(self) -> None:
         """Gives free places to the next inputs.
@@ -126,10 +134,9 @@ class RunningBatch:
         return self._waste <= least
 
     def _reshape(self, count: int) -> None:
-        cache, queries = self._cache, self._queries(count)
+        cache, (lengths, entries) = self._cache, self._sizes(count)
         most = MAX_GROWTH * self._limits.tokens if cache.is_full else 0
-        lengths, entries = self._sizes(count)
-        shape, places = litert_layout.lay_out(lengths, entries, queries, self._may_share(queries), most)
+        shape, places = litert_layout.lay_out(self._estimate(count), lengths, entries, most)
         shape = litert_layout.with_spare_memory(shape, lengths) if self._is_live else shape
         held = [cache.get(place) for place in self._state["place"]]
         cache.resize(shape, self._search.likeliest_among)
@@ -164,7 +171,7 @@ class RunningBatch:
 
     def _estimate(self, count: int) -> Shape:
         queries = self._queries(count)
-        return litert_layout.estimate(*self._sizes(count), queries, self._may_share(queries))
+        return litert_layout.estimate(*self._sizes(count), queries, self._may_share(queries), self._tile)
 
     def _sizes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns what so many inputs have in the memory and in the cache: those under way, and the next."""
@@ -195,11 +202,10 @@ class RunningBatch:
                 taken.append(place)
                 tokens.append(token)
         if taken:
+            self._drafting.drafters |= {each: Drafter(self._inputs[each]) for each in index}
             new = self._search.for_rows(index).start(np.array(tokens, "int32"))
-            new |= {"index": np.array(index), "place": np.array(taken)}
-            if len(self._state["index"]):
-                new = {name: np.concatenate([self._state[name], values]) for name, values in new.items()}
-            self._state = new
+            new |= {"index": np.array(index), "place": np.array(taken), "streak": np.full(len(taken), -1)}
+            self._state = _concatenate(self._state, new)
 
     def _next_encoded(self) -> tuple[int, Held]:
         if not self._encoded:
@@ -213,34 +219,34 @@ class RunningBatch:
 
     def _decode(self) -> np.ndarray:
         """Advances the state, and returns each input's parents for the cache."""
-        shape, width, places = self._cache.shape, self._search.width, self._state["place"]
-        tokens = np.zeros((shape.places, shape.queries), "int32")
-        tokens[places, :width] = self._state["tokens"][:, :width]
+        shape, width, slots = self._cache.shape, self._search.width, self._cache.slots(self._state["place"])
+        tokens = np.zeros(shape.tokens, "int32").reshape(-1, shape.queries)
+        tokens[slots, :width] = self._state["tokens"][:, :width]
         if shape.queries > width:
             return self._decode_with_drafts(tokens)
-        logits, count = self._cache.step(tokens, are_drafts=False), len(places)
-        # The search gets the first `count` places' logits. The later ones move into the gaps among those.
-        source, is_late = np.arange(count), places >= count
+        logits, count = self._cache.step(tokens, are_drafts=False), len(slots)
+        # The search gets the first `count` slots' logits. The later ones move into the gaps among those.
+        source, is_late = np.arange(count), slots >= count
         if is_late.any():
-            gaps = np.setdiff1d(source, places)
-            source[gaps], logits[gaps] = places[is_late], logits[places[is_late]]
-        if (places != source).any():
-            owners = np.zeros(shape.places, int)
-            owners[places] = np.arange(count)
+            gaps = np.setdiff1d(source, slots)
+            source[gaps], logits[gaps] = slots[is_late], logits[slots[is_late]]
+        if (slots != source).any():
+            owners = np.zeros(len(tokens), int)
+            owners[slots] = np.arange(count)
             self._state = _take(self._state, owners[source])
         logits, log_norms = logits[:count].reshape(count * width, -1), None
         if self._search.reads_log_probs:
             log_norms = self._graph.log_norms(logits, (source[:, None] * width + np.arange(width)).ravel())
         self._state, parents = self._search.step(self._state, logits, log_norms)
         if self._may_draft(count):
-            self._follow(self._state)
+            self._drafting.follow(self._state["index"], self._state["tokens"][:, 0])
         return (np.arange(count * width) if parents is None else parents).reshape(-1, width) % width
 
     def _decode_with_drafts(self, tokens: np.ndarray) -> np.ndarray:
         """The search takes an input's logits one by one, for as long as it chooses what was drafted."""
         state, queries = self._state, tokens.shape[1]
         for index, place in zip(state["index"], state["place"], strict=True):
-            draft = self._drafter(index).draft(queries - 1)
+            draft = self._drafting.drafters[index].draft(queries - 1)
             tokens[place, 1 : 1 + len(draft)] = draft
         logits = self._cache.step(tokens, are_drafts=True)
         agreeing, last = np.arange(len(state["place"])), np.zeros(len(state["place"]), int)
@@ -249,33 +255,30 @@ class RunningBatch:
             for name, values in part.items():
                 state[name][agreeing] = values
             last[agreeing] = query
-            self._follow(part)
+            self._drafting.follow(part["index"], part["tokens"][:, 0])
             is_drafted = part["tokens"][:, 0] == tokens[part["place"], (query + 1) % queries]
             if not len(agreeing := agreeing[is_drafted & ~part["done"]]):
                 break
         return last[:, None].repeat(queries, axis=1)
 
     def _queries(self, count: int) -> int:
-        is_drafting = self._cache.shape.queries > 1
-        if self._may_draft(count) and self._drafted_share > (_STOP_DRAFTS if is_drafting else _START_DRAFTS):
-            return min(self._draft_size, _DRAFTS_IN_ALL // count)
+        if self._may_draft(count):
+            return self._drafting.queries(count, is_drafting=self._cache.shape.queries > 1)
         return self._search.width
 
     def _may_share(self, queries: int) -> bool:
         return self._graph.shares_rows and queries == self._search.width
 
     def _may_draft(self, count: int) -> bool:
-        return self._graph.shares_rows and self._search.takes_drafts and 3 * count <= _DRAFTS_IN_ALL
-
-    def _follow(self, state: State) -> None:
-        for index, token in zip(state["index"].tolist(), state["tokens"][:, 0].tolist(), strict=True):
-            self._drafted_share += (self._drafter(index).follow(token) - self._drafted_share) / _RECENT_TOKENS
-
-    def _drafter(self, index: int) -> Drafter:
-        if index not in self._drafters:
-            self._drafters[index] = Drafter(self._inputs[index])
-        return self._drafters[index]
+        return self._graph.shares_rows and self._search.takes_drafts and self._drafting.suits(count)
 
 
 def _take(state: State, rows: np.ndarray) -> State:
     return {name: values[rows] for name, values in state.items()}
+
+
+def _concatenate(first: State, second: State) -> State:
+    """A state without rows may lack the search's entries."""
+    if not (len(first["index"]) and len(second["index"])):
+        return first if len(first["index"]) else second
+    return {name: np.concatenate([first[name], values]) for name, values in second.items()}

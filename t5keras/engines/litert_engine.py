@@ -19,7 +19,7 @@ from t5keras.engines.engine import BatchLimits, Engine, Finished, Ids
 from t5keras.engines.litert_batch import MAX_GROWTH, BatchSearch, RunningBatch
 from t5keras.engines.litert_graph import Graph, open_graph
 from t5keras.engines.litert_screen import Screen
-from t5keras.runtime import memory
+from t5keras.runtime import cpu, memory
 from t5keras.text.token_ids import pad
 
 _MAX_THREADS = 8
@@ -52,7 +52,8 @@ class LiteRTEngine:
         self._lock, self._screen = threading.Lock(), screen
         self._size = os.path.getsize(model) if isinstance(model, str) else len(model)
         is_int8 = self._size < 2 * config.num_parameters
-        self._draft_size = 4 if is_int8 else 6  # The tokens that LiteRT multiplies at once.
+        self._draft_size = 4 if is_int8 else 6  # At most the tokens that LiteRT multiplies at once.
+        self._tile = 0 if is_int8 else 7 if cpu.has_any("avx512f") else 6  # In int8 it varies too much.
         self._limits = BatchLimits(hypotheses=84, tokens=8192)  # Whole tiles of 4, 6 or 7 rows.
         _engines.add(self)
 
@@ -129,7 +130,9 @@ class LiteRTEngine:
 
     def open_batch(self, number: int, search: BatchSearch, places: int) -> RunningBatch:
         """Returns an empty batch on the graph of this number, for a caller that has the engine to itself."""
-        return RunningBatch(self.graph(number), [], search, self._limits, places, self._draft_size)
+        return RunningBatch(
+            self.graph(number), [], search, self._limits, places, self._draft_size, self._tile
+        )
 
 
 def score_by_decoding(engine: Engine, inputs: Ids, targets: Ids) -> np.ndarray:

@@ -15,10 +15,16 @@ class Shape(NamedTuple):
     queries: int  # Tokens that an input feeds at a step: its beams, or one token and a draft of the next.
     capacity: int  # Entries in a row's cache.
     length: int  # Entries in a row's memory.
+    takes_turns: bool = False  # Whether one place of each row rests at each step.
 
     @property
     def places(self) -> int:
         return self.rows * self.per_row
+
+    @property
+    def tokens(self) -> int:
+        """Those that a step is fed."""
+        return self.rows * (self.per_row - self.takes_turns) * self.queries
 
     @property
     def size(self) -> int:
@@ -41,6 +47,7 @@ class Cache:
     _seen: np.ndarray  # [places, queries, capacity]: the entries of its row's cache that each token sees.
     _read: np.ndarray  # [places, 1, length]: the same for the memory.
     _end: np.ndarray  # [rows]: the first entry after all that were written.
+    _fed: np.ndarray  # The places that do not rest.
     _among: np.ndarray  # Which of a row's tokens saw each other at the last step.
 
     def __init__(self, graph: Graph) -> None:
@@ -49,7 +56,7 @@ class Cache:
 
     def resize(self, shape: Shape, likeliest_among: int = 0) -> None:
         """Empties every place."""
-        graph, config, tokens = self._graph, self._graph.config, shape.places * shape.queries
+        graph, config, tokens = self._graph, self._graph.config, shape.tokens
         shapes: dict[str, tuple[int, ...]] = {"tokens": (tokens,), "position": (tokens,)}
         for names, mask, length in (
             (graph.cache, "cache_mask", shape.capacity),
@@ -94,7 +101,6 @@ class Cache:
         if held.length:
             entries = self._free(self._read, row)[: held.length]
             self._read[place][:, entries] = True
-            graph.tensor("memory_mask")[place * queries : (place + 1) * queries] = self._read[place]
             for name, part in zip(graph.memory, held.memory, strict=True):
                 graph.tensor(name)[row][:, _as_slice(entries)] = part
 
@@ -106,32 +112,55 @@ class Cache:
         cache = [graph.tensor(name)[row].take(written, axis=1) for name in graph.cache]
         return Held(memory, cache, self._seen[place][:, written])
 
+    def take_turns(self, places: np.ndarray, streaks: np.ndarray) -> np.ndarray:
+        """Returns which of these places rest at the next step: in each full row, the longest streak."""
+        if not self.shape.takes_turns:
+            return np.zeros(len(places), bool)
+        rows, per_row = self.shape[:2]
+        of_all = np.full(rows * per_row, np.inf)
+        of_all[places] = streaks
+        rests = (np.arange(per_row) == of_all.reshape(rows, per_row).argmax(axis=1, keepdims=True)).ravel()
+        self._fed = np.flatnonzero(~rests)
+        return rests[places]
+
+    def slots(self, places: np.ndarray) -> np.ndarray:
+        """Returns where these places' tokens and logits lie among those of a step."""
+        return np.searchsorted(self._fed, places)
+
     def step(self, tokens: np.ndarray, are_drafts: bool) -> np.ndarray:
-        """Returns the logits `[places, queries, vocab]` that follow `tokens` `[places, queries]`.
+        """Returns the logits `[slots, queries, vocab]` that follow `tokens` `[slots, queries]`.
 
         They are the interpreter's own, and must be let go of before it runs again. Drafts need a row each.
         """
-        graph, (places, queries) = self._graph, tokens.shape
+        graph, (slots, queries) = self._graph, tokens.shape
         graph.tensor("tokens")[:] = tokens.ravel()
-        graph.tensor("position").reshape(places, queries)[:] = np.arange(queries) * are_drafts
-        graph.tensor("cache_mask")[:] = self._seen.reshape(places * queries, -1)
+        graph.tensor("position").reshape(slots, queries)[:] = np.arange(queries) * are_drafts
+        graph.tensor("cache_mask")[:] = self._seen[self._fed].reshape(tokens.size, -1)
+        if graph.memory:
+            graph.tensor("memory_mask").reshape(slots, queries, -1)[:] = self._read[self._fed]
         graph.decode()
-        self._among = (np.tri if are_drafts else np.eye)(self.shape.per_row * queries, dtype=bool)
+        self._among = (np.tri if are_drafts else np.eye)(tokens.size // self.shape.rows, dtype=bool)
         logits = graph.tensor("rough_logits" if self._screens else "logits")
         # Past the masks, NaN would spread to a row's other inputs.
         if not np.isfinite(logits[:, 0]).all() or (self._screens and np.isnan(graph.tensor("states")).any()):
             raise InputError(DIVERGED)
         if self._screens and graph.screen:
             graph.screen.settle(logits, graph.tensor("states"), self.likeliest_among)
-        return logits.reshape(places, queries, -1)
+        return logits.reshape(slots, queries, -1)
 
-    def advance(self, places: np.ndarray, parents: np.ndarray) -> None:
-        """The next tokens of `places` follow the last step's `parents` `[places, queries]`. Others empty."""
-        graph, (rows, per_row, queries, capacity, _) = self._graph, self.shape
-        seen = np.zeros((rows * per_row, queries, capacity + per_row * queries), bool)
+    def advance(self, places: np.ndarray, parents: np.ndarray, resting: np.ndarray) -> None:
+        """The next tokens of `places` follow the last step's `parents` `[places, queries]`.
+
+        The `resting` stay as they are, and all others empty.
+        """
+        graph, (rows, per_row, queries, capacity, *_), fed = self._graph, self.shape, len(self._among)
+        seen = np.zeros((rows * per_row, queries, capacity + fed), bool)
         seen[places, :, :capacity] = self._seen[places[:, None], parents]
-        seen[places, :, capacity:] = self._among[places[:, None] % per_row * queries + parents]
-        self._read[~seen.any(axis=(1, 2))] = False
+        seen[places, :, capacity:] = self._among[self.slots(places)[:, None] * queries % fed + parents]
+        seen[resting, :, :capacity] = self._seen[resting]
+        is_empty = np.ones(len(seen), bool)
+        is_empty[places] = is_empty[resting] = False
+        self._read[is_empty] = False
         seen = seen.reshape(rows, per_row * queries, -1)
         is_live = seen.max(axis=1)
         self.used, added = is_live.sum(axis=1), is_live[:, capacity:].sum(axis=1)
@@ -147,7 +176,7 @@ class Cache:
         new = np.flatnonzero(source >= capacity)
         moved = np.flatnonzero((source < capacity) & (source != target))
         moved_from, moved_to = np.s_[row[moved], :, source[moved]], np.s_[row[moved], :, target[moved]]
-        new_from = row[new] * per_row * queries + source[new] - capacity
+        new_from = row[new] * fed + source[new] - capacity
         new_to = np.s_[row[new], :, target[new]]
         for name, new_name in zip(graph.cache, graph.new, strict=True):
             part = graph.tensor(name)
@@ -158,7 +187,7 @@ class Cache:
     def _empty(self, shape: Shape) -> None:
         self.shape, (self.used, self._end) = shape, np.zeros((2, shape.rows), int)
         self._seen = np.zeros((shape.places, shape.queries, shape.capacity), bool)
-        self._read = np.zeros((shape.places, 1, shape.length), bool)
+        self._read, self._fed = np.zeros((shape.places, 1, shape.length), bool), np.arange(shape.places)
 
     def _free(self, mask: np.ndarray, row: int) -> np.ndarray:
         per_row = self.shape.per_row

@@ -16,7 +16,7 @@ _COPY_COST = 3  # Copying an entry into a new shape takes as long as attending t
 
 def cost(shape: Shape) -> float:
     """Returns the time of a step, in units of one token's products."""
-    return WEIGHTS_COST + shape.places * shape.queries + shape.size / _KEYS_PER_TOKEN
+    return WEIGHTS_COST + shape.tokens + shape.size / _KEYS_PER_TOKEN
 
 
 def load(lengths: np.ndarray, entries: float) -> int:
@@ -40,30 +40,35 @@ def whole_rows(count: int, width: int) -> int:
     return count if count < 2 * per_row else round(count / per_row) * per_row
 
 
-def estimate(lengths: np.ndarray, entries: np.ndarray, queries: int, may_share: bool) -> Shape:
-    """Returns about what `lay_out` would, given what each input has in the memory and in the cache."""
+def estimate(lengths: np.ndarray, entries: np.ndarray, queries: int, may_share: bool, tile: int) -> Shape:
+    """Returns about what `lay_out` would, given what each input has in the memory and in the cache.
+
+    LiteRT multiplies a whole `tile` of tokens at once: with tiles of 7, 16 tokens cost what 21 do. So where
+    one or two inputs would begin another, each row feeds one tile and its inputs take turns. With 0, none do.
+    """
     count = len(lengths)
     most = _ROW_TOKENS // queries
-    rows = -(-count // max(most, 1)) if may_share and lengths.max() <= _LONGEST_SHARED else count
+    shares = may_share and lengths.max() <= _LONGEST_SHARED
+    takes_turns = bool(shares and tile and queries == 1 and 0 < count % tile <= min(count // tile, 2))
+    rows = count // tile if takes_turns else -(-count // max(most, 1)) if shares else count
     per_row = -(-count // rows)
     length, used = (int(each.max() + (per_row - 1) * each.mean()) for each in (lengths, entries))
     spare = max(5 * per_row * (1 + queries // 2), 48 // rows)
-    return Shape(rows, per_row, queries, used + spare, length)
+    return Shape(rows, per_row, queries, used + spare, length, takes_turns)
 
 
 def lay_out(
-    lengths: np.ndarray, entries: np.ndarray, queries: int, may_share: bool, may_grow_to: int
+    shape: Shape, lengths: np.ndarray, entries: np.ndarray, may_grow_to: int
 ) -> tuple[Shape, np.ndarray]:
-    """Returns a shape with some spare cache, and each input's place. The rows are about equally full.
+    """Returns the `estimate` made exact, with some spare cache, and each input's place. The rows fill evenly.
 
     `may_grow_to` is the most entries for a cache that has run full, and 0 for any other.
     """
-    shape = estimate(lengths, entries, queries, may_share)
     # From the largest to the smallest, the inputs go to the rows back and forth.
     turn, row = np.divmod(np.argsort(np.argsort(-lengths - entries)), shape.rows)
     row = np.where(turn % 2, shape.rows - 1 - row, row)
     length, used = (int(np.bincount(row, each).max()) for each in (lengths, entries))
-    added = shape.per_row * queries  # At each step.
+    added = shape.per_row * shape.queries  # At each step.
     # With this much to spare, a growing cache loses as much to its padding as to its next copy.
     spare = math.isqrt(2 * _COPY_COST * added * (used + length))
     spare = min(spare, may_grow_to // shape.rows - used - length)

@@ -4,13 +4,12 @@ That matrix takes 43% of a step of t5-small. Rounding moves each logit by no mor
 the few tokens that could still be first need their logits in float32.
 """
 
-import contextlib
 import dataclasses
 import functools
-import pathlib
-import re
 
 import numpy as np
+
+from t5keras.runtime import cpu
 
 _FEW_TOKENS = 16  # Such a step waits for memory, of which int8 reads a quarter.
 
@@ -30,7 +29,8 @@ class Screen:
     factors: np.ndarray
 
     def is_faster(self, tokens: int) -> bool:
-        return tokens <= _FEW_TOKENS or _has_int8_products()
+        """With AVX2 alone, LiteRT multiplies large batches no faster in int8."""
+        return tokens <= _FEW_TOKENS or cpu.has_any("vnni", "asimddp")
 
     def bounds(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns `[rows, 2]` and `[vocab_size, 2]`, whose product bounds the error of each rough logit.
@@ -69,11 +69,3 @@ class Screen:
     @functools.cached_property
     def _widest(self) -> np.ndarray:
         return self._of_tokens.max(axis=0)
-
-
-@functools.cache
-def _has_int8_products() -> bool:
-    """With AVX2 alone, LiteRT multiplies large batches no faster in int8."""
-    with contextlib.suppress(OSError):
-        return bool(re.search(r"vnni|asimddp", pathlib.Path("/proc/cpuinfo").read_text()))
-    return False

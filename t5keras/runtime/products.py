@@ -7,12 +7,13 @@ import contextlib
 import contextvars
 import functools
 import os
-import pathlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import keras
 from keras import ops
+
+from t5keras.runtime import cpu
 
 Tensor = Any  # A tensor of the Keras backend.
 Runtime = Literal["onednn", "onednn-avx512", "eigen", "litert"]  # The first three are TensorFlow's kernels.
@@ -23,8 +24,7 @@ _MAX_EINSUM_OUTPUTS = 16_384
 def _tensorflow_kernels() -> Runtime:
     if os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1":
         return "eigen"
-    cpu = pathlib.Path("/proc/cpuinfo")
-    return "onednn-avx512" if cpu.exists() and b"avx512f" in cpu.read_bytes() else "onednn"
+    return "onednn-avx512" if cpu.has_any("avx512f") else "onednn"
 
 
 _DEFAULT = _tensorflow_kernels()

@@ -8,6 +8,9 @@ import pytest
 from t5keras.decoding.options import build_search
 from t5keras.decoding.search import Greedy
 from t5keras.engines.drafts import Drafter
+from t5keras.engines.engine import BatchLimits
+from t5keras.engines.litert_batch import RunningBatch
+from t5keras.engines.mixed_search import Job, MixedSearch
 from t5keras.text.settings import Decoding
 from tests.engines.stand_ins import FunctionGraph
 
@@ -61,6 +64,36 @@ def test_an_input_gets_what_it_would_alone_and_without_a_cache(places, options):
     assert max(rows for rows, _ in graph.steps) <= places.get("batch_size", 7)
     if not options and "batch_size" in places:
         assert max(queries for _, queries in graph.steps) > 1  # It drafted.
+
+
+def serve(graph, inputs, search, clients, tile):
+    """Each client adds an input when its last has ended. Returns the jobs, and each one's steps."""
+    mixed, jobs, steps = MixedSearch({}), [], []
+    batch = RunningBatch(graph, [], mixed, BatchLimits(hypotheses=84, tokens=8192), clients, tile=tile)
+    while len(jobs) < len(inputs) or batch.has_work:
+        for index in range(clients):
+            if index not in mixed.jobs and len(jobs) < len(inputs):
+                steps.append(own := [len(graph.steps)])
+                job = Job(inputs[len(jobs)], search, lambda _, own=own: not own.append(len(graph.steps)))
+                jobs.append(mixed.jobs.setdefault(index, job))
+                batch.add(index, job.ids)
+        for finished in batch.step():
+            del mixed.jobs[finished.row]
+    return jobs, steps
+
+
+@pytest.mark.parametrize(("clients", "tile"), [(8, 7), (15, 7), (16, 7), (14, 6), (23, 7)])
+def test_inputs_beyond_whole_tiles_take_turns_and_get_what_they_would_alone(clients, tile):
+    inputs, graph = random_inputs(np.random.default_rng(1).integers(2, 30, 150)), FunctionGraph(chaotic)
+    search = build_search(Decoding(max_length=24), VOCAB, scored=True)
+    jobs, steps = serve(graph, inputs, search, clients, tile)
+    for job in jobs:
+        outputs, scores = alone(chaotic, job.ids, search)
+        assert job.state["outputs"][0].tolist() == outputs.tolist()
+        assert job.state["scores"][0] == pytest.approx(scores, abs=1e-4)
+    assert set(graph.steps[: steps[-1][0]]) == {(clients // tile, tile)}
+    assert max(np.diff(own).max(initial=0) for own in steps) == 2  # None rests twice in a row.
+    assert all(own[1] == own[0] + 1 for own in steps[clients:] if own[1:])  # Nor does a newcomer at once.
 
 
 def test_a_finished_rows_place_goes_to_the_next_input_at_once():

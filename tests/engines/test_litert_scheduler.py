@@ -8,6 +8,7 @@ import pytest
 from t5keras.decoding.search import BeamSearch, Greedy
 from t5keras.engines.batcher import Batcher
 from t5keras.engines.litert_graph import Graph
+from t5keras.engines.litert_kv_cache import Cache
 from t5keras.engines.litert_scheduler import Scheduler, Session
 from tests import tiny
 
@@ -47,6 +48,22 @@ def test_searches_of_any_widths_give_together_what_they_give_alone(engines, sche
         expected = ask(engines[0], *call)
         assert outputs == expected[0]
         np.testing.assert_allclose(scores, expected[1], rtol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ["encoder_decoder", "prefix_lm"])
+def test_inputs_that_take_turns_in_litert_give_what_they_give_alone(architecture):
+    model = tiny.small_text_model(tie_embeddings=False, architecture=architecture)
+    engine, inputs = model.to_lite(threads=1).engine, tiny.sequences([3, 40, 9, 5, 30, 2, 17, 6] * 4)
+    expected = [ask(engine, LONG, ids) for ids in inputs]
+    scheduler = Scheduler(engine, places=engine._tile + 1)
+    with (
+        mock.patch.object(Cache, "take_turns", autospec=True, side_effect=Cache.take_turns) as turns,
+        concurrent.futures.ThreadPoolExecutor(16) as pool,
+    ):
+        found = list(pool.map(lambda ids: ask(Session(scheduler), LONG, ids), inputs))
+    scheduler.close()
+    assert turns.called and [outputs for outputs, _ in found] == [outputs for outputs, _ in expected]
+    np.testing.assert_allclose([each[1] for each in found], [each[1] for each in expected], rtol=1e-4)
 
 
 def test_a_call_joins_at_the_next_step(scheduler):
