@@ -48,7 +48,7 @@ class RunningBatch:
         limits: Its `tokens` are the entries in the memory and the cache.
         batch_size: The most inputs at once. By default that follows the limits, and so their lengths.
         draft_size: That of its `Drafting`.
-        tile: The tokens that LiteRT multiplies at once, for a batch whose number of inputs is not its choice.
+        tile: The tokens that LiteRT multiplies at once, if inputs may take turns to fill whole tiles.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class RunningBatch:
         self._encoded = collections.deque[tuple[int, Held]]()  # The first few of those that wait.
         self._max_count = len(inputs)  # Lowered where the cache would grow too large.
         # Beside the search's own entries, each input under way has its `index`, its `place` in the cache, and
-        # its `streak` of steps since it rested, which is -1 until its first.
+        # its `streak` of steps since it joined or rested. It is -1 after a rest, so that none rests twice.
         self._state: State = {name: np.zeros(0, int) for name in ("index", "place", "streak")}
         self._tile, self._waste, self._is_live = tile, 0.0, not inputs
         self._drafting = Drafting(draft_size)
@@ -105,9 +105,9 @@ class RunningBatch:
         return finished
 
     def _set_aside(self) -> State:
-        """Takes the inputs whose turn it is to rest out of the state. A newcomer's comes last."""
+        """Takes the inputs whose turn it is to rest out of the state."""
         state, rests = self._state, self._cache.take_turns(self._state["place"], self._state["streak"])
-        state["streak"] = np.where(rests, 0, np.maximum(state["streak"], 0) + 1)
+        state["streak"] = np.where(rests, -1, np.maximum(state["streak"], 0) + 1)
         self._state = _take(state, ~rests) if rests.any() else state
         return _take(state, rests)
 
@@ -204,7 +204,7 @@ class RunningBatch:
         if taken:
             self._drafting.drafters |= {each: Drafter(self._inputs[each]) for each in index}
             new = self._search.for_rows(index).start(np.array(tokens, "int32"))
-            new |= {"index": np.array(index), "place": np.array(taken), "streak": np.full(len(taken), -1)}
+            new |= {"index": np.array(index), "place": np.array(taken), "streak": np.zeros(len(taken), int)}
             self._state = _concatenate(self._state, new)
 
     def _next_encoded(self) -> tuple[int, Held]:

@@ -113,7 +113,7 @@ class Cache:
         return Held(memory, cache, self._seen[place][:, written])
 
     def take_turns(self, places: np.ndarray, streaks: np.ndarray) -> np.ndarray:
-        """Returns which of these places rest at the next step: in each full row, the longest streak."""
+        """Leaves the longest streak of each full row out of the next step. Returns which places rest."""
         if not self.shape.takes_turns:
             return np.zeros(len(places), bool)
         rows, per_row = self.shape[:2]
@@ -153,10 +153,10 @@ class Cache:
 
         The `resting` stay as they are, and all others empty.
         """
-        graph, (rows, per_row, queries, capacity, *_), fed = self._graph, self.shape, len(self._among)
-        seen = np.zeros((rows * per_row, queries, capacity + fed), bool)
+        graph, (rows, per_row, queries, capacity, *_), written = self._graph, self.shape, len(self._among)
+        seen = np.zeros((rows * per_row, queries, capacity + written), bool)
         seen[places, :, :capacity] = self._seen[places[:, None], parents]
-        seen[places, :, capacity:] = self._among[self.slots(places)[:, None] * queries % fed + parents]
+        seen[places, :, capacity:] = self._among[self.slots(places)[:, None] * queries % written + parents]
         seen[resting, :, :capacity] = self._seen[resting]
         is_empty = np.ones(len(seen), bool)
         is_empty[places] = is_empty[resting] = False
@@ -176,7 +176,7 @@ class Cache:
         new = np.flatnonzero(source >= capacity)
         moved = np.flatnonzero((source < capacity) & (source != target))
         moved_from, moved_to = np.s_[row[moved], :, source[moved]], np.s_[row[moved], :, target[moved]]
-        new_from = row[new] * fed + source[new] - capacity
+        new_from = row[new] * written + source[new] - capacity
         new_to = np.s_[row[new], :, target[new]]
         for name, new_name in zip(graph.cache, graph.new, strict=True):
             part = graph.tensor(name)

@@ -153,7 +153,7 @@ class Session:
 
     Attributes:
         goes_on: That thread gives it each unfinished output of a search without beams. False ends it there.
-        is_cancelled: Any thread may set it. The places are then free after the next step.
+        is_cancelled: Any thread may set it. The places are then free after their next step.
     """
 
     def __init__(self, scheduler: Scheduler) -> None:

@@ -20,19 +20,19 @@ class _Connection(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._timer = self.loop.call_later(ARRIVAL_SECONDS, self._close_if_last, self.cycle)
+        self._timer = self.loop.call_later(ARRIVAL_SECONDS, self._close_if_idle, self.cycle)
 
     def on_response_complete(self) -> None:
         self._timer.cancel()
-        self._timer = self.loop.call_later(ARRIVAL_SECONDS, self._close_if_last, self.cycle)
+        self._timer = self.loop.call_later(ARRIVAL_SECONDS, self._close_if_idle, self.cycle)
         super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
         super().connection_lost(exc)
 
-    def _close_if_last(self, cycle: object) -> None:
-        if self.cycle is cycle:
+    def _close_if_idle(self, last_request: object) -> None:
+        if self.cycle is last_request:
             self.transport.close()
 
 

@@ -93,7 +93,15 @@ def test_inputs_beyond_whole_tiles_take_turns_and_get_what_they_would_alone(clie
         assert job.state["scores"][0] == pytest.approx(scores, abs=1e-4)
     assert set(graph.steps[: steps[-1][0]]) == {(clients // tile, tile)}
     assert max(np.diff(own).max(initial=0) for own in steps) == 2  # None rests twice in a row.
-    assert all(own[1] == own[0] + 1 for own in steps[clients:] if own[1:])  # Nor does a newcomer at once.
+    assert all(own[1] == own[0] + 1 for own in steps[clients:] if own[1:])  # A newcomer does not wait.
+
+
+@pytest.mark.parametrize(("clients", "tile"), [(8, 7), (16, 7), (7, 6), (14, 6)])
+def test_a_long_output_has_at_least_every_other_step_though_all_others_are_always_new(clients, tile):
+    graph = FunctionGraph(copying)
+    inputs = [[*range(2, 22), 1], *[[1]] * 50 * clients]
+    jobs, steps = serve(graph, inputs, Greedy(max_length=64), clients, tile)
+    assert jobs[0].state["outputs"][0, 0, :21].tolist() == inputs[0] and np.diff(steps[0]).max() == 2
 
 
 def test_a_finished_rows_place_goes_to_the_next_input_at_once():

@@ -57,12 +57,13 @@ def test_inputs_that_take_turns_in_litert_give_what_they_give_alone(architecture
     expected = [ask(engine, LONG, ids) for ids in inputs]
     scheduler = Scheduler(engine, places=engine._tile + 1)
     with (
-        mock.patch.object(Cache, "take_turns", autospec=True, side_effect=Cache.take_turns) as turns,
+        mock.patch.object(Cache, "advance", autospec=True, side_effect=Cache.advance) as advance,
         concurrent.futures.ThreadPoolExecutor(16) as pool,
     ):
         found = list(pool.map(lambda ids: ask(Session(scheduler), LONG, ids), inputs))
     scheduler.close()
-    assert turns.called and [outputs for outputs, _ in found] == [outputs for outputs, _ in expected]
+    assert any(len(call.args[-1]) for call in advance.call_args_list)  # Some rested.
+    assert [outputs for outputs, _ in found] == [outputs for outputs, _ in expected]
     np.testing.assert_allclose([each[1] for each in found], [each[1] for each in expected], rtol=1e-4)
 
 
