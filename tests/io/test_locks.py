@@ -55,7 +55,7 @@ def test_a_holder_may_remove_the_folder_that_others_wait_for(tmp_path):
     def work(_):
         with locks.lock(folder, 60):
             inside.append(1)
-            assert os.listdir(folder) == ["lock"]
+            assert "lock" in os.listdir(folder)  # Beside it, filelock 4.7 may have a waiter's probe.
             most.append(len(inside))
             inside.pop()
             os.remove(f"{folder}/lock")
