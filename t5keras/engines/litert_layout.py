@@ -30,7 +30,7 @@ def load(lengths: np.ndarray, entries: float) -> int:
 
 
 def with_spare_memory(shape: Shape, lengths: np.ndarray) -> Shape:
-    """For inputs that come in any order. Without it, one in four fits no row that another has left."""
+    """For inputs that come in any order. A newcomer then mostly fits, which halves the cache's copies."""
     return shape._replace(length=shape.length + int(lengths.mean()) * (shape.per_row > 2))
 
 

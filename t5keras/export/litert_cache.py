@@ -41,7 +41,8 @@ class ConversionError(InputError):
 def template_for(config: T5Config, quantize: str | None, is_export: bool = False) -> GraphTemplate:
     """Returns the template for models of this shape, with any LoRA merged in."""
     config = config.without_lora().replace(dropout_rate=0.0)
-    key = _key(config, quantize, is_export)
+    has_screen = not (quantize or is_export)  # An export has only the signatures of docs/serving.md.
+    key = _key(config, quantize, has_screen)
     path = os.path.join(cache_folder(), "litert", f"{key.hex()[:32]}.graph")
     with contextlib.suppress(InputError, OSError):
         content = storage.read_small_file(path, "a graph") if os.path.isfile(path) else b""
@@ -50,7 +51,7 @@ def template_for(config: T5Config, quantize: str | None, is_export: bool = False
 
     _say("Converting a model of this shape for LiteRT. That needs TensorFlow and is slow, but is done once.")
     try:
-        body = _convert(config, quantize, is_export)
+        body = _convert(config, quantize, has_screen)
     except OSError as error:
         raise ConversionError(f"The graph could not be converted for LiteRT: {first_line(error)}.") from error
     try:
@@ -72,7 +73,7 @@ def cache_folder() -> str:
     return platformdirs.user_cache_dir("t5keras")
 
 
-def _key(config: T5Config, quantize: str | None, is_export: bool) -> bytes:
+def _key(config: T5Config, quantize: str | None, has_screen: bool) -> bytes:
     converters = [
         name
         for package in ("tensorflow", "keras")
@@ -80,7 +81,7 @@ def _key(config: T5Config, quantize: str | None, is_export: bool) -> bytes:
         if re.fullmatch(rf"{package}(_cpu|_tpu|_rocm)?-.*\.dist-info", name)
     ]
     digest = hashlib.sha256(
-        json.dumps([__version__, converters, dataclasses.asdict(config), quantize, is_export]).encode()
+        json.dumps([__version__, converters, dataclasses.asdict(config), quantize, has_screen]).encode()
     )
     for pattern in _SOURCES:
         for path in sorted(_PACKAGE.glob(pattern)):
@@ -93,12 +94,12 @@ def _checksum(key: bytes, body: bytes) -> bytes:
     return hashlib.sha256(key + body).digest()
 
 
-def _convert(config: T5Config, quantize: str | None, is_export: bool) -> bytes:
+def _convert(config: T5Config, quantize: str | None, has_screen: bool) -> bytes:
     if not _runs_tensorflow():
-        return _convert_apart(config, quantize, is_export)
+        return _convert_apart(config, quantize, has_screen)
     from t5keras.export.litert_conversion import convert
 
-    return convert(config, quantize, is_export).to_bytes()
+    return convert(config, quantize, has_screen).to_bytes()
 
 
 def _runs_tensorflow() -> bool:
@@ -113,12 +114,12 @@ def _runs_tensorflow() -> bool:
     return True
 
 
-def _convert_apart(config: T5Config, quantize: str | None, is_export: bool) -> bytes:
+def _convert_apart(config: T5Config, quantize: str | None, has_screen: bool) -> bytes:
     """In another process TensorFlow takes none of this one's memory or GPUs, whatever its backend is."""
     settings = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3"}
     done = subprocess.run(
         [sys.executable, "-P", "-m", "t5keras.export.litert_process"],
-        input=json.dumps([dataclasses.asdict(config), quantize, is_export]).encode(),
+        input=json.dumps([dataclasses.asdict(config), quantize, has_screen]).encode(),
         env={**os.environ, **settings, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
         capture_output=True,
     )

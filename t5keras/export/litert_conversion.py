@@ -13,10 +13,12 @@ from t5keras.layers.backbone import Backbone
 from t5keras.layers.base import Tensor
 
 
-def convert(config: T5Config, quantize: str | None, is_export: bool) -> GraphTemplate:
+def convert(config: T5Config, quantize: str | None, has_screen: bool) -> GraphTemplate:
     def build() -> Backbone:
         with keras.StatelessScope(initialize_variables=False):
-            kind = BalancedBackbone if quantize else Backbone if is_export else litert_graphs.ScreenedBackbone
+            kind = (
+                litert_graphs.ScreenedBackbone if has_screen else BalancedBackbone if quantize else Backbone
+            )
             backbone = kind(config, name="backbone", dtype="float32")
             backbone.build()
         return backbone

@@ -160,7 +160,7 @@ def test_what_cannot_work_is_refused_before_any_download(monkeypatch, options, c
 # The cache, around a converter that only counts.
 
 
-def stand_in(config, quantize, is_export=False):
+def stand_in(config, quantize, has_screen=True):
     return GraphTemplate(f"\n{config.d_ff} {quantize}".encode(), {"embedding/table": Slot(64, (2, 3), (8,))})
 
 
@@ -170,6 +170,13 @@ def conversions(monkeypatch, tmp_path):
     monkeypatch.setenv("T5KERAS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(litert_cache, "_convert", lambda *key: made.append(key) or stand_in(*key).to_bytes())
     return made
+
+
+@pytest.mark.parametrize(("quantize", "count"), [("int8", 1), (None, 2)])
+def test_an_export_has_a_graph_of_its_own_only_in_float32(conversions, quantize, count):
+    for is_export in (False, True):
+        litert_cache.template_for(tiny.config(), quantize, is_export)
+    assert len(conversions) == count
 
 
 def test_a_graph_is_for_a_shape_a_precision_and_the_code_that_made_it(conversions, monkeypatch, tmp_path):
